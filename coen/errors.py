@@ -1,0 +1,25 @@
+"""Errors whose message is meant for the user: what is wrong, and what to do."""
+
+
+class CoenError(Exception):
+    """The base of every error that CoEn raises on purpose."""
+
+
+class InvalidInputError(CoenError):
+    """An image, archive, name or setting cannot be used."""
+
+
+class TooLargeError(InvalidInputError):
+    """The input is past a stated limit."""
+
+
+class NotFoundError(CoenError):
+    """No such model, version or task."""
+
+
+class ConflictError(CoenError):
+    """The request is well formed, but the model's state does not allow it."""
+
+
+class DamagedStoreError(CoenError):
+    """A file in the store is missing, or is not what was written."""

@@ -1,0 +1,164 @@
+"""The files of a folder, zip or tar behind one interface. Nothing is ever unpacked by name."""
+
+import lzma
+import mimetypes
+import os
+import tarfile
+import tempfile
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from coen.errors import InvalidInputError, TooLargeError
+
+MAX_IMAGE_BYTES = 512 * 2**20
+MAX_TASK_BYTES = 32 * 2**30
+
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+# zipfile raises RuntimeError for a password and for a compression method that it lacks.
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    KeyError,
+    ValueError,
+    RuntimeError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
+
+Opener = Callable[[], IO[bytes] | None]
+
+
+@dataclass(frozen=True)
+class File:
+    parts: tuple[str, ...]
+    opener: Opener
+
+    @property
+    def name(self) -> str:
+        """The path, in a form that any record or terminal can hold."""
+        return "/".join(self.parts).encode(errors="replace").decode()
+
+    @property
+    def is_named_as_other(self) -> bool:
+        """Whether the name says notes, annotations or the like, and not an image."""
+        return not (mimetypes.guess_type(self.parts[-1])[0] or "image/").startswith("image/")
+
+    def read(self) -> bytes:
+        try:
+            stream = self.opener()
+            if stream is None:
+                raise InvalidInputError("This is a link to a folder, not an image.")
+            with stream:
+                data = stream.read(MAX_IMAGE_BYTES + 1)
+        except _READ_ERRORS as error:
+            raise InvalidInputError(f"The file cannot be read ({error}).") from None
+        if len(data) > MAX_IMAGE_BYTES:
+            raise TooLargeError(f"The file is over {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
+        return data
+
+
+@contextmanager
+def open_files(source: Path | IO[bytes]) -> Iterator[list[File]]:
+    """Every file in path order, less hidden ones and what operating systems leave behind."""
+    with ExitStack() as stack:
+        if isinstance(source, Path) and not source.exists():
+            raise InvalidInputError(f"{source} does not exist.")
+        if isinstance(source, Path) and source.is_dir():
+            members = _folder_members(source)
+        else:
+            stream = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+            members = _archive_members(stream, stack)
+        files = [File(_split(name), opener) for name, opener in members]
+        yield sorted(filter(_is_wanted, files), key=lambda file: file.parts)
+
+
+def image_files(path: Path) -> list[File]:
+    """The file itself, or the images in a folder and its sub-folders."""
+    if not path.is_dir():
+        return [File((str(path),), partial(_open, path))]
+    with open_files(path) as files:
+        images = (file for file in files if not file.is_named_as_other)
+        return [File((str(path.joinpath(*file.parts)),), file.opener) for file in images]
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
+def _split(name: str) -> tuple[str, ...]:
+    # macOS saves accents decomposed, and some Windows tools write backslashes.
+    parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+    return tuple(part for part in parts if part not in ("", ".", ".."))
+
+
+def _is_wanted(file: File) -> bool:
+    is_litter = any(part.startswith(".") or part.lower() in _LITTER for part in file.parts)
+    return bool(file.parts) and not is_litter
+
+
+def _folder_members(root: Path) -> list[tuple[str, Opener]]:
+    def refuse(error: OSError) -> None:
+        raise InvalidInputError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    paths = (
+        Path(folder, name)
+        for folder, _, names in os.walk(root, onerror=refuse, followlinks=True)
+        for name in names
+    )
+    return [(str(path.relative_to(root)), partial(_open, path)) for path in paths]
+
+
+def _archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Opener]]:
+    try:
+        # Tar first: a tar that ends in a zipped file also looks like a zip.
+        if tarfile.is_tarfile(stream):
+            tar = _seekable_tar(stream, stack)
+            kept = [member for member in tar if not member.isdir()]
+            return [(member.name, partial(tar.extractfile, member)) for member in kept]
+        if zipfile.is_zipfile(stream):
+            # macOS and Linux write UTF-8 names without saying so.
+            archive = stack.enter_context(zipfile.ZipFile(stream, metadata_encoding="utf-8"))
+            infos = [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]
+            _check_unpacked_size(sum(info.file_size for info in infos))
+            if any(info.flag_bits & 1 for info in infos):
+                raise InvalidInputError("The zip needs a password. Send it without one.")
+            return [(info.filename, partial(archive.open, info)) for info in infos]
+    except UnicodeDecodeError:
+        raise InvalidInputError(
+            "The zip's file names are not UTF-8, so its labels could be misread. "
+            "Zip it with UTF-8 names, or give `coen learn` the folder."
+        ) from None
+    except _READ_ERRORS as error:
+        raise InvalidInputError(f"The archive is damaged or cut short ({error}).") from None
+    raise InvalidInputError(
+        "This is not a whole zip or tar. Send an archive of <label>/<image> files."
+    )
+
+
+def _seekable_tar(stream: IO[bytes], stack: ExitStack) -> tarfile.TarFile:
+    tar = stack.enter_context(tarfile.TarFile.open(fileobj=stream))
+    if tar.fileobj is stream:
+        return tar
+    # Images are read out of order, and each step back in a compressed stream starts it over.
+    # Reading to its end also verifies its checksum.
+    plain = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    tar.fileobj.seek(0)
+    while chunk := tar.fileobj.read(2**20):
+        plain.write(chunk)
+        _check_unpacked_size(plain.tell())
+    plain.seek(0)
+    return stack.enter_context(tarfile.TarFile(fileobj=plain))
+
+
+def _check_unpacked_size(size: int) -> None:
+    if size > MAX_TASK_BYTES:
+        raise TooLargeError(f"The archive unpacks to over {MAX_TASK_BYTES >> 30} GiB. Split it.")

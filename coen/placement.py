@@ -1,0 +1,33 @@
+"""Which pool entry takes each image of a task."""
+
+from dataclasses import dataclass
+
+import torch
+
+from coen.memory import Memory
+from coen.pool import Pool, Prompts, read_features
+from coen.prompt import Reader
+from coen.task import Batch
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An image goes to `destination`, unless an entry of `pool` is already home to its label.
+
+    Only entries named in `prompts` count as homes. Among several, the image's routing decides.
+    """
+
+    destination: int
+    prompts: Prompts
+    pool: Pool | None = None
+
+    def embed(self, reader: Reader, batch: Batch) -> Memory:
+        """What is kept of the batch, each image read under its entry's prompt."""
+        entries = torch.full((len(batch.examples),), self.destination)
+        if self.pool:
+            homes = [set(e.labels) if e.id in self.prompts else set() for e in self.pool.entries]
+            holds = torch.tensor([[x.label in home for home in homes] for x in batch.examples])
+            best_home = self.pool.ids[self.pool.route(batch.queries).where(holds, -1).argmax(1)]
+            entries = torch.where(holds.any(1), best_home, entries)
+        features = read_features(reader, batch.tokens, self.prompts, entries[:, None])[:, 0]
+        return Memory(batch.examples, entries, batch.queries.half(), features.half())

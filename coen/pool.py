@@ -1,0 +1,162 @@
+"""The prompt pool, and how it answers: P(label) = Σ_e P(e | query) · P(label | e, feature)."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel
+from torch import Tensor
+
+from coen.head import Head, fit_head
+from coen.memory import Memory, number_labels
+from coen.prompt import Reader
+from coen.store.records import Record
+from coen.tokens import Tokens
+
+ENTRIES_RUN = 2
+"""How many entries, those with the most routing mass, read each image."""
+
+Prompts = Mapping[int, Tensor | None]
+"""By entry id. None is no prompt: the feature is the query."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    key: Tensor
+    """The mean of its images' unit queries: `[width]`."""
+    prompt: Tensor | None
+    labels: list[str]
+    head: Head
+
+
+class _EntryRecord(BaseModel):
+    id: int
+    labels: list[str]
+    has_prompt: bool
+
+
+class _PoolRecord(Record):
+    entries: list[_EntryRecord]
+
+
+class Pool:
+    """All that is needed to answer. It never changes; learning builds another."""
+
+    def __init__(self, entries: Sequence[Entry], router: Head) -> None:
+        """The router has a class for each (entry, label) pair, in the entries' order."""
+        self.entries = entries
+        self.router = router
+        self.prompts: Prompts = {entry.id: entry.prompt for entry in entries}
+        self.ids = torch.tensor([entry.id for entry in entries])
+        self.labels = sorted({label for entry in entries for label in entry.labels})
+        self.label_index = {label: index for index, label in enumerate(self.labels)}
+        pairs = [(row, label) for row, entry in enumerate(entries) for label in entry.labels]
+        self._pair_entry = torch.tensor([row for row, _ in pairs])
+        self._pair_label = torch.tensor([self.label_index[label] for _, label in pairs])
+
+    @staticmethod
+    def fit(memory: Memory, prompts: Prompts, unchanged: Iterable[Entry] = ()) -> "Pool":
+        """The pool is a pure function of the kept embeddings and the prompts."""
+        reusable = {entry.id: entry for entry in unchanged}
+        entries, pairs, pair_count = [], torch.empty_like(memory.entries), 0
+        for entry_id in sorted(set(memory.entries.tolist())):
+            inside = memory.entries == entry_id
+            own = memory[inside]
+            labels, targets = number_labels(own.examples)
+            key = F.normalize(own.queries.float()).mean(0)
+            entries.append(
+                reusable.get(entry_id)
+                or Entry(entry_id, key, prompts[entry_id], labels, fit_head(own.features, targets))
+            )
+            pairs[inside] = pair_count + targets
+            pair_count += len(labels)
+        return Pool(entries, fit_head(memory.queries, pairs))
+
+    def route(self, queries: Tensor) -> Tensor:
+        """P(e | query): `[images, entries]`."""
+        return _sum_by(self.router.probabilities(queries.cpu()), self._pair_entry)
+
+    @torch.no_grad()
+    def classify(self, reader: Reader, tokens: Tokens) -> Tensor:
+        """P(label): `[images, labels]`."""
+        best = self.route(tokens.query).topk(min(ENTRIES_RUN, len(self.entries))).indices
+        chosen = self.ids[best]
+        return self.mix(tokens.query, chosen, read_features(reader, tokens, self.prompts, chosen))
+
+    def mix(self, queries: Tensor, chosen: Tensor, features: Tensor) -> Tensor:
+        """P(label), given `features` `[images, slots, width]` under the entries `chosen`.
+
+        Within an entry that did not read an image, the router's own split of its mass stands.
+        """
+        joint = self.router.probabilities(queries.cpu())
+        mass = _sum_by(joint, self._pair_entry)
+        for row in torch.isin(self.ids, chosen).nonzero()[:, 0].tolist():
+            entry = self.entries[row]
+            images, slots = (chosen == entry.id).nonzero(as_tuple=True)
+            within = entry.head.probabilities(features[images, slots])
+            pairs = (self._pair_entry == row).nonzero()[:, 0]
+            joint[images[:, None], pairs] = mass[images, row, None] * within
+        return _sum_by(joint, self._pair_label)
+
+    def to_files(self) -> dict[str, bytes]:
+        records = [
+            _EntryRecord(id=entry.id, labels=entry.labels, has_prompt=entry.prompt is not None)
+            for entry in self.entries
+        ]
+        files = {
+            "pool.json": _PoolRecord(entries=records).to_bytes(),
+            "router.safetensors": self.router.to_bytes(),
+            "keys.safetensors": _pack(torch.stack([entry.key for entry in self.entries])),
+        }
+        for entry in self.entries:
+            files[f"heads/{entry.id}.safetensors"] = entry.head.to_bytes()
+            if entry.prompt is not None:
+                files[f"prompts/{entry.id}.safetensors"] = _pack(entry.prompt)
+        return files
+
+    @staticmethod
+    def from_files(files: Mapping[str, bytes]) -> "Pool":
+        records = _PoolRecord.from_bytes(files["pool.json"]).entries
+        entries = [
+            Entry(
+                record.id,
+                key,
+                _unpack(files[f"prompts/{record.id}.safetensors"]) if record.has_prompt else None,
+                record.labels,
+                Head.from_bytes(files[f"heads/{record.id}.safetensors"]),
+            )
+            for record, key in zip(records, _unpack(files["keys.safetensors"]), strict=True)
+        ]
+        return Pool(entries, Head.from_bytes(files["router.safetensors"]))
+
+
+def read_features(reader: Reader, tokens: Tokens, prompts: Prompts, chosen: Tensor) -> Tensor:
+    """`[images, slots, width]` on the CPU, under the entries `chosen`, `[images, slots]`."""
+    queries = tokens.query.cpu()[:, None].expand(*chosen.shape, -1)
+    ids, places = torch.unique(chosen, return_inverse=True)
+    used = [prompts[entry_id] for entry_id in ids.tolist()]
+    stand_in = next((prompt for prompt in used if prompt is not None), None)
+    if stand_in is None:
+        return queries
+    stacked = torch.stack([stand_in if prompt is None else prompt for prompt in used])
+    # Where every image has the same prompts, they broadcast and need no copy for each.
+    per_image = places[:1] if bool((places == places[0]).all()) else places
+    features = reader.forward(tokens, stacked.to(tokens.query.device)[per_image]).cpu()
+    unprompted = torch.tensor([prompt is None for prompt in used])[places]
+    return torch.where(unprompted[..., None], queries, features)
+
+
+def _sum_by(probabilities: Tensor, groups: Tensor) -> Tensor:
+    sums = probabilities.new_zeros(len(probabilities), int(groups.max()) + 1)
+    return sums.index_add(1, groups, probabilities)
+
+
+def _pack(tensor: Tensor) -> bytes:
+    return safetensors.torch.save({"value": tensor.contiguous()})
+
+
+def _unpack(data: bytes) -> Tensor:
+    return safetensors.torch.load(data)["value"]

@@ -1,0 +1,187 @@
+"""The default recipe: read-only prompts, the ToP check, enhancement and closed-form heads."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from coen import equations, transfer
+from coen.head import class_means, held_out
+from coen.memory import Example, Memory, number_labels, read_examples
+from coen.placement import Placement
+from coen.pool import Pool
+from coen.progress import Progress
+from coen.prompt import Reader
+from coen.recipes.base import Files, Learnt
+from coen.report import Enhancement, Outcome, Transfer
+from coen.task import Batch
+from coen.training import BATCH_SIZE, train_prompt
+from coen.waiting import WaitingRoom
+
+UNPROMPTED = 0
+"""The id of the one entry that has no prompt. It holds what is too little to train on."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    h: int = 2
+    """How many entries enhancement merges."""
+    prompt_length: int = 10
+    epochs: int = 16
+    min_steps: int = 100
+    max_steps: int = 500
+    trial_steps: int = 50
+    """The short fit of ToP's fresh prompt."""
+    min_images: int = 40
+    """A task with fewer is too small to test or to train on."""
+    token_cache_bytes: int = 2 * 2**30
+    """A larger task trains on a sample of this size."""
+    seed: int = 0
+
+
+class Coen:
+    def __init__(self, reader: Reader, settings: Settings | None = None) -> None:
+        self.reader = reader
+        self.settings = settings or Settings()
+        self.waiting = WaitingRoom()
+
+    def held(self, parent: Files) -> dict[str, str]:
+        return {example.sha256: example.label for example in read_examples(parent)}
+
+    def load(self, files: Files) -> Pool:
+        return Pool.from_files(files)
+
+    def learn(self, parent: Files | None, batches: Iterator[Batch], progress: Progress) -> Learnt:
+        lesson = _Lesson(self, parent, progress)
+        outcome = Outcome(transfer=Transfer(passed=None, reason="The task holds no new image."))
+        added = []
+        if sample := self._sample(batches):
+            outcome, placement, embedded = lesson.study(sample)
+            added = [embedded, *(placement.embed(self.reader, batch) for batch in batches)]
+        progress.advance("fitting heads")
+        memory, pool = lesson.refit(added)
+        return Learnt(pool.to_files() | memory.to_files(), pool.labels, len(pool.entries), outcome)
+
+    def _sample(self, batches: Iterator[Batch]) -> Batch | None:
+        """The task's first images, as many as the token cache holds."""
+        taken, size = [], 0
+        while size < self.settings.token_cache_bytes and (batch := next(batches, None)):
+            taken.append(batch)
+            size += sum(patches.nbytes for patches in batch.tokens.patches)
+        return Batch.join(taken) if taken else None
+
+
+class _Lesson:
+    """The learning of one task, on top of one version."""
+
+    def __init__(self, recipe: Coen, parent: Files | None, progress: Progress) -> None:
+        self.reader, self.settings, self.waiting = recipe.reader, recipe.settings, recipe.waiting
+        self.progress = progress
+        self.memory = Memory.from_files(parent) if parent else Memory.empty(self.reader.width)
+        self.pool = Pool.from_files(parent) if parent else None
+        self.entries = self.pool.entries if self.pool else ()
+        self.trained = {e.id: e.prompt for e in self.entries if e.prompt is not None}
+        self.generator = torch.Generator().manual_seed(self.settings.seed + len(self.memory))
+
+    def study(self, sample: Batch) -> tuple[Outcome, Placement, Memory]:
+        """Settles where the task's images go, and embeds the sample there."""
+        earlier = self._still_waiting(sample)
+        if self._can_test(sample.examples):
+            if earlier and transfer.key_distance(sample, earlier) <= 1:
+                sample = Batch.join([*self.waiting.recall(earlier.examples), sample])
+            return self._test_and_train(sample)
+
+        matched = self._match(sample)
+        if matched is None or transfer.key_distance(self.memory.of_entry(matched), sample) > 1:
+            matched = UNPROMPTED
+        placement = Placement(matched, {UNPROMPTED: None, **self.trained}, self.pool)
+        embedded = placement.embed(self.reader, sample)
+        unprompted = embedded.entries == UNPROMPTED
+        self.waiting.admit(sample, unprompted)
+        pooled = [x for x in earlier.examples + embedded[unprompted].examples if x in self.waiting]
+        if unprompted.any() and self._can_test(pooled):
+            outcome, placement, moved = self._test_and_train(
+                Batch.join(self.waiting.recall(pooled))
+            )
+            rest = placement.embed(self.reader, sample)[unprompted & ~embedded.among(pooled)]
+            return outcome, placement, Memory.join([moved, rest, embedded[~unprompted]])
+        reason = "The task has too few images or labels to test."
+        result = Transfer(passed=None, reason=reason, matched_entry=int(embedded.entries.mode()[0]))
+        return Outcome(transfer=result), placement, embedded
+
+    def refit(self, added: list[Memory]) -> tuple[Memory, Pool]:
+        """The next version's state. An image that was read again replaces what was held of it."""
+        replaced = self.memory.among([example for part in added for example in part.examples])
+        memory = Memory.join([self.memory[~replaced], *added])
+        touched = torch.cat([self.memory.entries[replaced], *(part.entries for part in added)])
+        unchanged = [entry for entry in self.entries if entry.id not in touched]
+        return memory, Pool.fit(memory, {UNPROMPTED: None, **self.trained}, unchanged)
+
+    def _test_and_train(self, sample: Batch) -> tuple[Outcome, Placement, Memory]:
+        """ToP passes, and the task joins the pool; or it fails, and an enhanced entry trains."""
+        settings = self.settings
+        _, targets = number_labels(sample.examples)
+        steps = settings.epochs * len(targets) // BATCH_SIZE
+        steps = min(max(steps, settings.min_steps), settings.max_steps)
+        self.waiting.dismiss(sample.examples)
+        self.progress.expect(steps + (settings.trial_steps if self.trained else 0))
+        train = partial(
+            train_prompt,
+            self.reader,
+            sample.tokens,
+            targets,
+            generator=self.generator,
+            progress=self.progress,
+        )
+        start = self.reader.fresh_prompt(settings.prompt_length, self.generator)
+        result = Transfer(passed=None, reason="The pool has no trained prompt to test yet.")
+        enhancement = None
+
+        if (matched := self._match(sample)) is not None:
+            placement = Placement(matched, self.trained, self.pool)
+            joined, held = placement.embed(self.reader, sample), held_out(targets)
+            rows = (~held).nonzero()[:, 0]
+            fresh = train(rows, start=start, steps=settings.trial_steps, stage="checking ToP")
+            fresh_features = self.reader.features(sample.tokens, fresh).cpu()
+            result = transfer.check(self.memory, joined, fresh_features, held)
+            if result.passed:
+                return Outcome(transfer=result), placement, joined
+            start, enhancement = self._enhance(class_means(sample.queries, targets))
+
+        rows = torch.arange(len(targets))
+        prompt = train(rows, start=start, steps=steps, stage="training a prompt")
+        entry_id = max(self.trained, default=UNPROMPTED) + 1
+        self.trained[entry_id] = prompt
+        placement = Placement(entry_id, self.trained)
+        outcome = Outcome(transfer=result, enhancement=enhancement, trained_entry=entry_id)
+        return outcome, placement, placement.embed(self.reader, sample)
+
+    def _enhance(self, class_queries: Tensor) -> tuple[Tensor, Enhancement]:
+        """The merged prompt. A merged key has no use here: an entry's key is its mean query."""
+        keys = torch.stack([entry.key for entry in self.entries if entry.id in self.trained])
+        w = equations.relevance(keys, class_queries)
+        rho, shares = equations.least_relevant(w, self.settings.h)
+        sources = torch.tensor(list(self.trained))[rho].tolist()
+        prompt = equations.enhance(torch.stack(list(self.trained.values())), rho, shares)
+        return prompt, Enhancement(sources=sources, weights=shares.tolist())
+
+    def _can_test(self, examples: list[Example]) -> bool:
+        """Whether at least two labels have images to train on and to hold out."""
+        counts = Counter(example.label for example in examples).values()
+        return len(examples) >= self.settings.min_images and sum(n >= 3 for n in counts) >= 2
+
+    def _match(self, sample: Batch) -> int | None:
+        """The trained entry that gets most of the task's routing mass."""
+        if not (self.pool and self.trained):
+            return None
+        mass = self.pool.route(sample.queries).sum(0).where(self.pool.ids != UNPROMPTED, -1)
+        return int(self.pool.ids[mass.argmax()])
+
+    def _still_waiting(self, sample: Batch) -> Memory:
+        """The unprompted images of earlier tasks whose tokens are at hand."""
+        earlier = self.memory.of_entry(UNPROMPTED)
+        at_hand = [example for example in earlier.examples if example in self.waiting]
+        return earlier[earlier.among(at_hand) & ~earlier.among(sample.examples)]

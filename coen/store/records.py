@@ -1,0 +1,89 @@
+"""The JSON records of the store."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from coen.errors import DamagedStoreError
+from coen.report import Report
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal[1] = 1
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            if problem["loc"] == ("format",):
+                raise DamagedStoreError("A later CoEn wrote this store. Upgrade CoEn.") from error
+            raise DamagedStoreError(
+                f"A {cls.__name__} in the store is damaged ({problem['msg']}). "
+                "Restore it from a backup, or roll back to another version."
+            ) from error
+
+
+class BackboneRecord(BaseModel):
+    """Everything that decides which features an image gets."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    weights_sha256: Digest
+    preprocessing: str
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def matches(self, other: "BackboneRecord") -> bool:
+        return self.model_dump(exclude={"name"}) == other.model_dump(exclude={"name"})
+
+    def __str__(self) -> str:
+        return f"{self.name} (weights {self.weights_sha256[:12]}, {self.preprocessing})"
+
+
+class Tag(Record):
+    """Gives a manifest its version number."""
+
+    version: int
+    manifest_sha256: Digest
+
+
+class Pointer(Tag):
+    """Names a model's active version."""
+
+    generation: int
+    """Rises with every move, so that going 3, 2, 3 does not look like standing still."""
+
+
+class Draft(Record):
+    """What the learner knows of a version before the store has numbered it."""
+
+    task: str
+    created: datetime
+    recipe: str
+    backbone: BackboneRecord
+    engine: str
+    labels: list[str]
+    pool_size: int
+    report: Report
+
+
+class Manifest(Draft):
+    """One immutable version."""
+
+    version: int
+    parent: int | None
+    parent_generation: int
+    """The pointer's generation when learning began. The version goes live only from there."""
+    files: dict[str, Digest]

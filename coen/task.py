@@ -1,0 +1,116 @@
+"""One submission of labelled images, on its way through the backbone."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from torch import Tensor
+
+from coen.backbone import Backbone
+from coen.dataset import Dataset
+from coen.errors import InvalidInputError
+from coen.files import File
+from coen.images import Pixels
+from coen.memory import Example
+from coen.progress import Progress
+from coen.report import Skipped
+from coen.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Batch:
+    examples: list[Example]
+    tokens: Tokens
+
+    @property
+    def queries(self) -> Tensor:
+        return self.tokens.query.cpu()
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        examples = [example for batch in batches for example in batch.examples]
+        return Batch(examples, Tokens.join([batch.tokens for batch in batches]))
+
+
+class Task:
+    """Decides which images are news to a model, and keeps account of what became of each."""
+
+    def __init__(
+        self, task_id: str, dataset: Dataset, held: Mapping[str, str], progress: Progress
+    ) -> None:
+        """`held` gives the label of every image that the model holds, by hash."""
+        self.skipped = list(dataset.skipped)
+        self.learnt: list[Example] = []
+        self.already_held = 0
+        self._unreadable: list[Skipped] = []
+        self._progress = progress
+
+        copies: dict[str, list[tuple[File, str]]] = defaultdict(list)
+        for file, label in dataset.labelled:
+            progress.advance("checking files")
+            try:
+                copies[hashlib.sha256(file.read()).hexdigest()].append((file, label))
+            except InvalidInputError as error:
+                self._skip(file, str(error))
+
+        # Hash order makes the model independent of file names and of the archive's order.
+        by_label: dict[str, list[tuple[File, Example]]] = defaultdict(list)
+        for sha256, ((file, label), *others) in sorted(copies.items()):
+            if rivals := sorted({other for _, other in others} - {label}):
+                for copy, _ in copies[sha256]:
+                    self._skip(copy, f"The same file is under {label!r} and {rivals[0]!r}.")
+                continue
+            reason = f"The file is a copy of {file.name}."
+            self.skipped += [Skipped(name=copy.name, reason=reason) for copy, _ in others]
+            if held.get(sha256) == label:
+                self.already_held += 1
+            else:
+                by_label[label].append((file, Example(file.name, sha256, label, task_id)))
+        # Labels take turns, so that the first images of a large task are a balanced sample.
+        turns = zip_longest(*(by_label[label] for label in sorted(by_label)))
+        self._pending = [item for turn in turns for item in turn if item]
+        progress.expect(len(self._pending))
+
+    def batches(self, backbone: Backbone) -> Iterator[Batch]:
+        """The readable images' tokens. Raises at the end if most images were unusable."""
+
+        def decode(data: bytes) -> Pixels | InvalidInputError:
+            try:
+                return backbone.decode(data)
+            except InvalidInputError as error:
+                return error
+
+        with ThreadPoolExecutor(max_workers=4) as decoders:
+            for start in range(0, len(self._pending), backbone.batch_size):
+                chunk = self._pending[start : start + backbone.batch_size]
+                decoded = decoders.map(decode, [file.read() for file, _ in chunk])
+                examples, pixels = [], []
+                for (file, example), result in zip(chunk, decoded, strict=True):
+                    if isinstance(result, InvalidInputError):
+                        self._skip(file, str(result))
+                    else:
+                        examples.append(example)
+                        pixels.append(result)
+                if examples:
+                    self.learnt += examples
+                    yield Batch(examples, backbone.encode(pixels))
+                self._progress.advance("reading images", len(chunk))
+        self._check_mostly_usable()
+
+    def _skip(self, file: File, reason: str) -> None:
+        self.skipped.append(Skipped(name=file.name, reason=reason))
+        # Notes and annotations lying among the images do not count against the task.
+        if not file.is_named_as_other:
+            self._unreadable.append(self.skipped[-1])
+
+    def _check_mostly_usable(self) -> None:
+        usable = len(self.learnt) + self.already_held
+        if usable == 0 or len(self._unreadable) > usable:
+            first = (self._unreadable or self.skipped)[0]
+            raise InvalidInputError(
+                f"Nothing was learnt, because only {usable} of {usable + len(self.skipped)} files "
+                f"are usable images. {first.name}: {first.reason}"
+            )

@@ -1,0 +1,37 @@
+"""What one backbone pass leaves for prompts to read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tokens:
+    query: Tensor
+    """The unprompted final [CLS] feature: `[images, width]`, fp32."""
+    state: Tensor
+    """The [CLS] state entering the first prompted block: `[images, width]`."""
+    patches: tuple[Tensor, ...]
+    """For each prompted block, what enters its attention: `[images, patches, width]`."""
+
+    def __len__(self) -> int:
+        return len(self.query)
+
+    def __getitem__(self, rows: Tensor) -> "Tokens":
+        """A copy of the images at the given row numbers."""
+        rows = rows.to(self.query.device)
+        return Tokens(
+            self.query[rows],
+            self.state[rows],
+            tuple(patches.index_select(0, rows) for patches in self.patches),
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Tokens"]) -> "Tokens":
+        return Tokens(
+            torch.cat([part.query for part in parts]),
+            torch.cat([part.state for part in parts]),
+            tuple(map(torch.cat, zip(*(part.patches for part in parts), strict=True))),
+        )

@@ -1,0 +1,103 @@
+"""The ToP check of the default recipe: should a task join the pool, or does it need an entry?"""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coen.equations import paired_standard_error, top
+from coen.head import class_means, held_out
+from coen.memory import Memory, number_labels
+from coen.pool import Pool
+from coen.report import Transfer
+from coen.task import Batch
+
+TIE_STANDARD_ERRORS = 2
+TIE_RISK = 0.02
+"""Where both candidates get everything right, a gap can be significant and still mean nothing."""
+NEAR = 0.4
+"""How far a near task's mean may lie from the key: a squared distance, over the images' spread."""
+MAX_OLD_IMAGES = 2000
+
+
+def check(memory: Memory, joined: Memory, fresh_features: Tensor, held: Tensor) -> Transfer:
+    """ToP for a task, given as it would be under the pool's prompts and under a fresh one.
+
+    `held` masks the images that the fresh prompt did not train on.
+    """
+    distance = 0.0
+    for entry_id in set(joined.entries.tolist()):  # Old labels may be bound for several entries.
+        bound = joined.of_entry(entry_id)
+        distance += key_distance(memory.of_entry(entry_id), bound) * len(bound) / len(joined)
+    result = decide(*held_out_losses(memory, joined, fresh_features, held), distance)
+    return result.model_copy(update={"matched_entry": int(joined.entries.mode()[0])})
+
+
+def key_distance(entry: Memory | Batch, task: Memory | Batch) -> float:
+    """At most 1 where the task's queries lie near the entry's key.
+
+    Measured against the images' own spread, so it needs no threshold for each backbone.
+    """
+    old, new = F.normalize(entry.queries.float()), F.normalize(task.queries.float())
+    _, old_targets = number_labels(entry.examples)
+    within = _spread(old - class_means(old, old_targets)[old_targets])
+    between = _spread(old) - within
+    # A few classes or images of the entry's own kind lie this far from its key by chance.
+    chance = between / len(number_labels(task.examples)[0]) + within / len(new)
+    allowed = chance + NEAR * (_spread(old) + _spread(new)) / 2
+    return float((new.mean(0) - old.mean(0)).square().sum()) / max(allowed, 1e-9)
+
+
+def held_out_losses(
+    old: Memory, joined: Memory, fresh_features: Tensor, held: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each held-out image's loss if the task gets a fresh entry, and if it joins the pool.
+
+    Old images are judged too: a fresh prompt can be better on the new classes and still lose, by
+    putting look-alike classes in different entries.
+    """
+    old = old[torch.isin(old.entries, joined.entries) & ~old.among(joined.examples)]
+    old = old[torch.randperm(len(old), generator=torch.Generator().manual_seed(0))[:MAX_OLD_IMAGES]]
+    old_held = held_out(number_labels(old.examples)[1])
+    fresh_entries = torch.full_like(joined.entries, int(joined.entries.max()) + 1)
+    fresh = replace(joined, entries=fresh_entries, features=fresh_features.half())
+
+    def losses(new: Memory) -> Tensor:
+        fitted = Memory.join([old[~old_held], new[~held]])
+        pool = Pool.fit(fitted, dict.fromkeys(fitted.entries.tolist()))
+        # A new image has features under both prompts, an old one only under its own.
+        views = [Memory.join([old[old_held], task[held]]) for task in (joined, new)]
+        chosen = torch.stack([view.entries for view in views], 1)
+        features = torch.stack([view.features for view in views], 1)
+        probabilities = pool.mix(views[0].queries, chosen, features)
+        truth = torch.tensor([pool.label_index[example.label] for example in views[0].examples])
+        # The floor keeps one mislabelled image from deciding the matter.
+        return -probabilities[torch.arange(len(truth)), truth].clamp(min=1e-3).log()
+
+    return losses(fresh), losses(joined)
+
+
+def decide(fresh_losses: Tensor, pool_losses: Tensor, distance: float) -> Transfer:
+    """ToP, with the key settling a gap that is within the noise."""
+    fresh_risk, pool_risk = float(fresh_losses.mean()), float(pool_losses.mean())
+    error = paired_standard_error(fresh_losses, pool_losses)
+    if abs(fresh_risk - pool_risk) > max(TIE_STANDARD_ERRORS * error, TIE_RISK):
+        passed = top(fresh_losses, pool_losses)
+        reason = f"The pool's prompt has a {'lower' if passed else 'higher'} risk than a fresh one."
+    else:
+        passed = distance <= 1
+        reason = f"The risks tie, and the task lies {'near' if passed else 'far from'} the key."
+    return Transfer(
+        passed=passed,
+        reason=reason,
+        pool_risk=pool_risk,
+        fresh_risk=fresh_risk,
+        standard_error=error,
+        key_distance=distance,
+    )
+
+
+def _spread(points: Tensor) -> float:
+    """The mean squared distance from the points' mean."""
+    return float(points.var(0, correction=0).sum())

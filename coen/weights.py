@@ -1,0 +1,92 @@
+"""Finding a backbone's weights, and building the frozen timm ViT from them."""
+
+import hashlib
+from pathlib import Path
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.layers.attention import Attention
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import nn
+
+from coen.defaults import PINNED_REVISIONS
+from coen.errors import InvalidInputError
+
+
+def fetch_weights(name: str) -> Path:
+    """The backbone's safetensors file in the Hugging Face cache, downloaded if need be."""
+    _skeleton(name)  # An unsupported model is refused before its download, not after.
+    config = timm.get_pretrained_cfg(name)
+    if config is None or not config.hf_hub_id:
+        raise InvalidInputError(f"timm publishes no weights for {name!r}. Give a weights file.")
+    revision = PINNED_REVISIONS.get(config.hf_hub_id.removeprefix("timm/"))
+    try:
+        return Path(hf_hub_download(config.hf_hub_id, "model.safetensors", revision=revision))
+    except Exception as error:  # The hub client's network, cache and HTTP errors share no base.
+        raise InvalidInputError(
+            f"Could not download {config.hf_hub_id} ({error}). "
+            "Check the connection, or give a local weights file."
+        ) from error
+
+
+def load_vit(name: str, weights: Path) -> VisionTransformer:
+    """The frozen ViT in fp32 on the CPU, without its classification head."""
+    vit = _skeleton(name)
+    try:
+        tensors = load_file(weights)
+        wanted = {key: tensors[key].float() for key in vit.state_dict()}
+        unused = [key for key in tensors.keys() - wanted.keys() if not key.startswith("head.")]
+        if unused:
+            raise ValueError(f"it also holds {min(unused)}")
+        vit.load_state_dict(wanted, assign=True)
+    except (OSError, SafetensorError, KeyError, ValueError, RuntimeError) as error:
+        raise InvalidInputError(
+            f"{weights} is not a safetensors file of {name}'s weights in timm's layout "
+            f"({type(error).__name__}: {str(error)[:200]})."
+        ) from error
+    return vit.requires_grad_(False).eval()
+
+
+def hash_weights(vit: nn.Module) -> str:
+    """A hash of the values, so that the same weights saved in another file are still the same."""
+    digest = hashlib.sha256()
+    for key, tensor in sorted(vit.state_dict().items()):
+        digest.update(key.encode())
+        digest.update(tensor.contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def _skeleton(name: str) -> VisionTransformer:
+    """The architecture with no weights, if the one-token path can follow its blocks."""
+    if not timm.is_model(name):
+        raise InvalidInputError(f"timm has no model {name!r}. Name one of its ViTs.")
+    try:
+        with torch.device("meta"):
+            vit = timm.create_model(name, num_classes=0)
+    except RuntimeError as error:
+        raise InvalidInputError(f"timm cannot build {name!r}: {error}") from error
+    if not (
+        type(vit) is VisionTransformer
+        and vit.global_pool == "token"
+        and isinstance(vit.fc_norm, nn.Identity)
+        and all(map(_is_plain, vit.blocks))
+    ):
+        raise InvalidInputError(
+            f"{name!r} is not a plain ViT with a [CLS] token. "
+            "Use one such as vit_small_patch16_224.augreg_in21k_ft_in1k."
+        )
+    return vit
+
+
+def _is_plain(block: Block) -> bool:
+    return (
+        type(block) is Block
+        and type(block.attn) is Attention
+        and block.attn.qkv.bias is not None
+        and block.attn.gate is None
+        and isinstance(block.attn.q_norm, nn.Identity)
+        and isinstance(block.attn.norm, nn.Identity)
+    )
