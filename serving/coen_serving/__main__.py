@@ -1,0 +1,3 @@
+from coen_serving.cli import main
+
+main()
