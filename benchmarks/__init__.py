@@ -1,1 +1,1 @@
-
+"""Measurements through the HTTP API. Run each as `python -m benchmarks.NAME --help`."""

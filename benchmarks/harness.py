@@ -1,0 +1,93 @@
+"""Real servers in subprocesses, and data to send them, for benchmarks and end-to-end tests."""
+
+import io
+import socket
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+
+from coen.dataset import Split, open_dataset
+
+START_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def wait_for_line(self, text: str) -> str:
+        """The whole log, once it holds `text`."""
+        deadline = time.monotonic() + START_SECONDS
+        while text not in (log := self.log.read_text()):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"The server never said {text!r}:\n{self.log.read_text()}")
+            time.sleep(0.1)
+        return log
+
+
+class Labelled(NamedTuple):
+    label: str
+    data: bytes
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def launch(module: str, *arguments: object, wait: bool = True) -> Iterator[Server]:
+    """Runs a server module on a free port of loopback, and stops it afterwards."""
+    port = free_port()
+    command = [sys.executable, "-m", module, *map(str, arguments), "--port", str(port)]
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        try:
+            server = Server(f"http://127.0.0.1:{port}", process, Path(log.name))
+            if wait:
+                server.wait_for_line("Serving at")
+            yield server
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(60)
+            process.kill()
+
+
+@contextmanager
+def coen_server(*options: object, store: Path | None = None, wait: bool = True) -> Iterator[Server]:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        launch("coen_serving", "serve", "--store", store or scratch, *options, wait=wait) as server,
+    ):
+        yield server
+
+
+def http_client(server: Server) -> httpx.Client:
+    return httpx.Client(base_url=server.url, timeout=300, trust_env=False)
+
+
+def read_split(source: Path, split: Split) -> list[Labelled]:
+    with open_dataset(source, split) as dataset:
+        return [Labelled(label, file.read()) for file, label in dataset.labelled]
+
+
+def as_tar(images: Iterable[Labelled]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for number, (label, data) in enumerate(images):
+            member = tarfile.TarInfo(f"{label}/{number}")
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
