@@ -123,6 +123,10 @@ def _archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Ope
         if tarfile.is_tarfile(stream):
             tar = _seekable_tar(stream, stack)
             kept = [member for member in tar if not member.isdir()]
+            # tarfile takes a missing or garbled header for the end, and would drop the rest.
+            tar.fileobj.seek(tar.offset)
+            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError("no end marker")
             return [(member.name, partial(tar.extractfile, member)) for member in kept]
         if zipfile.is_zipfile(stream):
             # macOS and Linux write UTF-8 names without saying so.

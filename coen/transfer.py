@@ -40,11 +40,12 @@ def key_distance(entry: Memory | Batch, task: Memory | Batch) -> float:
     Measured against the images' own spread, so it needs no threshold for each backbone.
     """
     old, new = F.normalize(entry.queries.float()), F.normalize(task.queries.float())
-    _, old_targets = number_labels(entry.examples)
+    old_labels, old_targets = number_labels(entry.examples)
     within = _spread(old - class_means(old, old_targets)[old_targets])
-    between = _spread(old) - within
-    # A few classes or images of the entry's own kind lie this far from its key by chance.
-    chance = between / len(number_labels(task.examples)[0]) + within / len(new)
+    between = (_spread(old) - within) * len(old_labels) / max(len(old_labels) - 1, 1)
+    # Two samples of a few classes and images lie this far apart though they are of one kind.
+    class_counts = len(old_labels), len(number_labels(task.examples)[0])
+    chance = sum(between / count for count in class_counts) + within / len(new)
     allowed = chance + NEAR * (_spread(old) + _spread(new)) / 2
     return float((new.mean(0) - old.mean(0)).square().sum()) / max(allowed, 1e-9)
 

@@ -1,0 +1,98 @@
+import io
+import shutil
+import unicodedata
+import zipfile
+
+import pytest
+
+from coen.dataset import open_dataset
+from coen.errors import InvalidInputError
+from tests.samples import data_of, digits, write_folder
+
+A, B, C = data_of(digits("012", 1))
+CLEAN = {"café/a.png": A, "猫/b.png": B}
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def read(source, split="train"):
+    with open_dataset(io.BytesIO(source) if isinstance(source, bytes) else source, split) as found:
+        return [(label, file.read()) for file, label in found.labelled]
+
+
+def under(folder, files):
+    return {f"{folder}/{name}": data for name, data in files.items()}
+
+
+LAYOUTS = {
+    "clean": CLEAN,
+    "wrapped": under("photos", CLEAN),
+    "wrapped twice, with notes": {**under("a/b", CLEAN), "a/README": b"hi", "a/b/x.txt": b"hi"},
+    "litter": {**CLEAN, "__MACOSX/猫/._b.png": b"x", "猫/.DS_Store": b"x", "猫/Thumbs.db": b"x"},
+    "decomposed accents": {unicodedata.normalize("NFD", n): d for n, d in CLEAN.items()},
+    "backslashes": {name.replace("/", "\\"): data for name, data in CLEAN.items()},
+    "sub-folders": {"café/2026/a.PNG": A, "猫/b": B},
+    "splits": {**under("d/train", CLEAN), "d/val/other/c.png": C, "d/README.md": b"hi"},
+}
+
+
+@pytest.mark.parametrize("packing", ["folder", "zip", "tar", "gztar"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_usual_layout_reads_as_the_clean_one(tmp_path, layout, packing):
+    source = write_folder(tmp_path / "source", LAYOUTS[layout])
+    if packing != "folder":
+        source = tmp_path / shutil.make_archive(tmp_path / "packed", packing, source)
+    assert read(source) == [("café", A), ("猫", B)]
+
+
+def test_evaluation_reads_the_test_split():
+    assert read(zipped(LAYOUTS["splits"]), "test") == [("other", C)]
+
+
+def test_train_and_test_are_labels_where_they_hold_images():
+    files = {"test/a.png": A, "train/b.png": B, "train/steam/c.png": C}
+    assert read(zipped(files)) == [("test", A), ("train", B), ("train", C)]
+
+
+def test_one_label_is_not_taken_for_a_wrapper():
+    assert read(zipped({"cat/a.png": A})) == [("cat", A)]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "No labelled images"),
+        ({"a.png": A}, "No labelled images"),
+        ({"Cat/a.png": A, "cat /b.png": B}, "differ only in case or spaces"),
+        ({"x/a.png": A, "x/y/b.png": B}, "one label or a folder of labels"),
+        ({"train/x/a.png": A, "y/b.png": B}, "looks like a split"),
+        ({"test/x/a.png": A, "val/x/b.png": B}, "no train/ folder"),
+        ({"\x1b[2J/a.png": A}, "control character"),
+        ({"x" * 300 + "/a.png": A}, "over 255 characters"),
+    ],
+)
+def test_an_ambiguous_layout_is_refused_with_its_cause(files, message):
+    with pytest.raises(InvalidInputError, match=message):
+        read(zipped(files))
+
+
+def test_zip_names_in_a_legacy_code_page_are_refused():
+    with pytest.raises(InvalidInputError, match="not UTF-8"):
+        read(zipped({"caf_/a.png": A}).replace(b"caf_", "café".encode("cp437")))
+
+
+@pytest.mark.parametrize("packing", ["zip", "tar", "gztar"])
+@pytest.mark.parametrize("kept", [0.3, 0.5, 0.7])
+def test_an_archive_cut_short_is_refused(tmp_path, packing, kept):
+    files = {f"{label}/{n}.png": data for n, (label, data) in enumerate(digits("01", 40))}
+    folder = write_folder(tmp_path / "source", files)
+    whole = (tmp_path / shutil.make_archive(tmp_path / "packed", packing, folder)).read_bytes()
+    # A tar that is cut between two members looks whole, but for its end marker.
+    with pytest.raises(InvalidInputError, match=r"cut short|not a whole"):
+        read(whole[: int(len(whole) * kept) // 512 * 512])

@@ -1,0 +1,66 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import tensor
+
+from coen.head import Head, fit_head, held_out, lda
+from coen.pool import Entry, Pool
+
+
+def test_lda_on_paper():
+    head = lda(tensor([[3.0, 4.0], [3.0, -4.0], [-2.0, 0.0]]), tensor([0, 0, 1]))
+    # Unit features: means (0.6, 0) and (−1, 0), scatter diag(0, 1.28), 1 degree of freedom.
+    # With the prior, Σ = diag(0.3, 1.58) / 3, so S = diag(0.62, 1.26) / 3.
+    precision, seen = 3 / 0.62, 1.28 * 3 / 1.26
+    noise = seen / (1 - seen / 6)
+    assert head.weight.flatten().tolist() == pytest.approx([0.6 * precision, 0, -precision, 0])
+    assert head.bias.tolist() == pytest.approx(
+        [noise / 4 - 0.36 * precision / 2, noise / 2 - precision / 2], abs=1e-5
+    )
+
+
+def test_one_image_a_class_is_enough():
+    features = torch.eye(3)
+    probabilities = fit_head(features, tensor([0, 1, 2])).probabilities(features)
+    assert probabilities.argmax(1).tolist() == [0, 1, 2]
+    assert probabilities.isfinite().all()
+
+
+@pytest.mark.parametrize(("few", "many"), [(1, 5), (5, 500)])
+def test_a_small_class_is_not_drowned_by_a_large_one(few, many):
+    generator = torch.Generator().manual_seed(0)
+    centres = 0.6 * torch.randn(20, 128, generator=generator)
+
+    def draw(counts):
+        targets = torch.arange(20).repeat_interleave(tensor(counts))
+        return centres[targets] + torch.randn(len(targets), 128, generator=generator), targets
+
+    head = fit_head(*draw([few, many] * 10))
+    features, targets = draw([100] * 20)
+    guesses = head.scores(features).argmax(1)
+    assert (guesses % 2 == 0).float().mean() == pytest.approx(0.5, abs=0.1)
+    assert (guesses == targets).float().mean() > 0.7
+
+
+def test_holding_out_leaves_every_class_an_image():
+    targets = tensor([0, 1, 1, 2, 1, 2, 1, 1, 1, 1])
+    assert held_out(targets).nonzero()[:, 0].tolist() == [4, 9]
+
+
+def test_soft_routing_on_paper():
+    def constant(*probabilities):
+        bias = tensor(probabilities, dtype=torch.float64).log()
+        return Head(torch.zeros(len(bias), 2, dtype=torch.float64), bias)
+
+    key = torch.zeros(2)
+    pool = Pool(
+        [
+            Entry(1, key, None, ["a", "b"], constant(0.9, 0.1)),
+            Entry(2, key, None, ["b", "c"], constant(0.5, 0.5)),
+            Entry(3, key, None, ["c", "d"], constant(0.5, 0.5)),
+        ],
+        router=constant(0.1, 0.4, 0.3, 0.1, 0.07, 0.03),
+    )
+    mixed = pool.mix(torch.ones(1, 2), tensor([[1, 2]]), F.normalize(torch.ones(1, 2, 2)))
+    # The entries' masses are 0.5, 0.4 and 0.1. The third did not run, so the router splits it.
+    assert mixed[0].tolist() == pytest.approx([0.45, 0.05 + 0.2, 0.2 + 0.07, 0.03])

@@ -1,0 +1,147 @@
+"""The default recipe and the library's life cycle, on the real ViT-Tiny."""
+
+import random
+
+import pytest
+
+from benchmarks.harness import Labelled
+from coen import Model
+from coen.errors import ConflictError, InvalidInputError, NotFoundError
+from coen.memory import Memory
+from coen.recipes.coen import Settings
+from tests.samples import accuracy, as_files, data_of, digits, patches, write_folder
+
+SCENES = ["sky", "pagoda", "trees", "petals"]
+
+
+def memory_of(model):
+    return Memory.from_files(model.store.files(model.store.active_manifest()))
+
+
+def entry_labels(model):
+    return {entry.id: entry.labels for entry in model.load()[1].entries}
+
+
+def test_a_new_domain_gets_an_enhanced_entry_and_a_known_one_joins(model, teach):
+    first = teach(digits("0123", 30)).report
+    assert (first.transfer.passed, first.trained_entry, first.enhancement) == (None, 1, None)
+
+    new_domain = teach(patches(SCENES, 16)).report
+    assert (new_domain.transfer.passed, new_domain.trained_entry) == (False, 2)
+    assert (new_domain.enhancement.sources, new_domain.enhancement.weights) == ([1], [1])
+
+    known = teach(digits("4567", 30)).report
+    assert (known.transfer.passed, known.transfer.matched_entry) == (True, 1)
+    assert (known.enhancement, known.trained_entry) == (None, None)
+    assert known.transfer.pool_risk > 0
+    assert known.transfer.fresh_risk > 0
+
+    # More images of old labels go home, each to its own entry; a new label goes to its kind.
+    teach(digits("0", 1, start=40) + patches(["sky"], 1, start=40))
+    teach(digits("8", 3))
+    assert entry_labels(model) == {1: list("012345678"), 2: sorted(SCENES)}
+
+    unseen = digits("01234567", 20, start=100) + patches(SCENES, 8, start=20)
+    assert accuracy(model.classify(data_of(unseen)), unseen) > 0.85
+    assert len({version.files["prompts/1.safetensors"] for version in model.versions()}) == 1
+
+    # Two entries are mixed here, and still no answer may depend on its batch.
+    probes = random.Random(0).sample(data_of(unseen), 11)
+    for together, probe in zip(model.classify(probes), probes, strict=True):
+        (alone,) = model.classify(probe)
+        assert alone.label == together.label
+        assert alone.confidence == pytest.approx(together.confidence, abs=1e-4)
+
+
+def test_a_model_can_start_from_one_image(model, teach):
+    assert teach(digits("0", 1)).report.transfer.passed is None
+    (only,) = model.classify(data_of(digits("7", 1)))
+    assert (only.label, only.confidence, only.top) == ("0", 1, [("0", 1)])
+    teach(patches(["sky"], 1))
+    unseen = digits("0", 2, start=5) + patches(["sky"], 2, start=5)
+    assert accuracy(model.classify(data_of(unseen)), unseen) == 1
+
+
+def test_tiny_tasks_add_up_to_a_trained_prompt(model, teach):
+    reports = [teach(digits(label, 10)).report for label in "012345"]
+    assert [report.trained_entry for report in reports] == [None, None, None, 1, None, None]
+    assert entry_labels(model) == {1: list("012345")}
+    memory = memory_of(model)
+    assert len({example.sha256 for example in memory.examples}) == len(memory) == 60
+
+
+def test_a_large_task_takes_in_the_tiny_one_before_it(model, teach):
+    teach(digits("01", 5))
+    teach(digits("234", 20))
+    assert entry_labels(model) == {1: list("01234")}
+
+
+def test_a_task_past_the_token_cache_trains_on_a_sample_and_keeps_all(model, teach):
+    model.runtime.recipe("coen").settings = Settings(token_cache_bytes=48 * 6 * 196 * 192 * 4)
+    assert teach(digits("012", 50)).report.trained_entry == 1
+    assert memory_of(model).entries.tolist() == [1] * 150
+
+
+def test_an_image_counts_once_and_moves_when_relabelled(model, teach):
+    images = digits("01", 3)
+    teach(images)
+    assert teach(images).report.already_held == 6
+    report = teach([Labelled("2", image.data) for image in images[:3]]).report
+    assert (report.images, report.relabelled, report.new_labels) == (3, 3, ["2"])
+    assert sorted(example.label for example in memory_of(model).examples) == list("111222")
+    assert model.versions()[-1].labels == ["1", "2"]
+
+
+def test_bad_files_are_skipped_and_listed(model, tmp_path):
+    twice = digits("5", 1)[0].data
+    extra = {"0/bad.png": b"x", "0/twin.png": twice, "1/twin.png": twice, "README": b"hi"}
+    report = model.learn(write_folder(tmp_path / "t", as_files(digits("01", 3)) | extra)).report
+    assert report.images == 6
+    assert {item.name for item in report.skipped} == set(extra)
+
+
+def test_a_mostly_unreadable_task_changes_nothing(model, teach):
+    with pytest.raises(InvalidInputError, match="only 1 of 3 files"):
+        teach([*digits("0", 1), Labelled("1", b"x"), Labelled("1", b"y")])
+    assert (model.active, model.versions()) == (None, [])
+
+
+def test_labels_stay_as_they_were_written(model, teach):
+    labels = ["007", "7", "1e3", "None", "<b>x", "Größe 1"]
+    teach(Labelled(label, x.data) for label, x in zip(labels, digits("012345", 1), strict=True))
+    assert [p.label for p in model.classify(data_of(digits("012345", 1)))] == labels
+    with pytest.raises(InvalidInputError, match="'None' and 'none'"):
+        teach([Labelled("none", digits("9", 1)[0].data)])
+
+
+def test_rollback_restores_answers_and_the_next_task_builds_on_it(model, teach, tmp_path, backbone):
+    probes = data_of(digits("012", 2, start=50))
+    with pytest.raises(NotFoundError, match="learnt nothing"):
+        model.classify(probes)
+    teach(digits("01", 4))
+    before = model.classify(probes)
+    teach(digits("2", 4))
+    assert model.classify(probes) != before == model.classify(probes, version=1)
+
+    assert model.rollback() == 1
+    assert Model(tmp_path / "store", backbone=backbone).classify(probes) == before
+    with pytest.raises(ConflictError, match="no parent"):
+        model.rollback()
+    with pytest.raises(NotFoundError, match="no version 9"):
+        model.rollback(9)
+
+    assert teach(digits("3", 4)).version == 3
+    assert (model.versions()[2].parent, model.versions()[2].labels) == (1, ["0", "1", "3"])
+    assert model.rollback(2) == model.active == 2
+
+
+def test_a_task_overtaken_by_rollbacks_is_saved_but_not_activated(model, teach):
+    teach(digits("0", 2))
+    teach(digits("1", 2))
+
+    def there_and_back(stage, share):
+        model.rollback(1)
+        model.rollback(2)
+
+    result = teach(digits("2", 2), on_progress=there_and_back)
+    assert (result.version, result.activated, model.active) == (3, False, 2)

@@ -1,0 +1,59 @@
+import uuid
+
+import pytest
+
+from benchmarks.harness import as_tar, coen_server, http_client
+from coen import Backbone, Model
+from coen_client import Client
+from tests.samples import TINY, digits
+
+
+@pytest.fixture(scope="session")
+def backbone():
+    return Backbone(TINY)
+
+
+@pytest.fixture
+def model(tmp_path, backbone):
+    return Model(tmp_path / "store", backbone=backbone)
+
+
+@pytest.fixture
+def teach(model, tmp_path):
+    def teach(images, **options):
+        archive = tmp_path / "task.tar"
+        archive.write_bytes(as_tar(images))
+        return model.learn(archive, **options)
+
+    return teach
+
+
+@pytest.fixture(scope="session")
+def served_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture(scope="session")
+def server(served_store):
+    """One real server for all the tests that do not stop it. Each uses a model of its own."""
+    with coen_server("--backbone", TINY, store=served_store) as running:
+        yield running
+
+
+@pytest.fixture
+def http(server):
+    with http_client(server) as http:
+        yield http
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url, f"m-{uuid.uuid4().hex[:8]}") as client:
+        yield client
+
+
+@pytest.fixture
+def taught(client):
+    """A client whose model knows 0 and 1."""
+    client.learn(as_tar(digits("01", 5)))
+    return client
