@@ -8,7 +8,7 @@ import typer
 from benchmarks.harness import as_tar, coen_server, read_split
 from coen.defaults import DEFAULT_BACKBONE
 from coen_client import Client
-from coen_serving import display
+from coen_serving.cli import display
 from coen_serving.evaluation import evaluate
 
 

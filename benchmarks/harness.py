@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import httpx
 
-from coen.dataset import Split, open_dataset
+from coen.dataset import open_dataset
+from coen.splits import Split
 
 START_SECONDS = 300
 

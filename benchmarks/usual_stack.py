@@ -20,7 +20,8 @@ from torchvision.transforms.functional import to_tensor
 
 from coen.defaults import DEFAULT_BACKBONE
 from coen.weights import fetch_weights, load_vit
-from coen_serving.local_ray import LOGGING, local_ray
+from coen_serving.config import logging_config
+from coen_serving.local_ray import local_ray
 
 
 class TwoPasses:
@@ -55,12 +56,12 @@ class TwoPasses:
 
 def main(port: int = 8001, backbone: str = DEFAULT_BACKBONE) -> None:
     weights = fetch_weights(backbone)
-    with suppress(KeyboardInterrupt), local_ray("127.0.0.1", port):
+    with suppress(KeyboardInterrupt), local_ray("127.0.0.1", port, {}):
         from ray import serve
 
         deployment = serve.deployment(TwoPasses, max_ongoing_requests=64)
         application = deployment.bind(backbone, weights, torch.get_num_threads())
-        serve.run(application, logging_config=LOGGING)
+        serve.run(application, logging_config=logging_config(False))
         print(f"Serving at port {port}", flush=True)
         while True:
             signal.pause()

@@ -9,10 +9,17 @@ if TYPE_CHECKING:
     from coen.answers import Prediction
     from coen.backbone import Backbone
     from coen.model import LearnResult, Model
+    from coen.order import Edit
 
-__all__ = ["Backbone", "CoenError", "LearnResult", "Model", "Prediction"]
+__all__ = ["Backbone", "CoenError", "Edit", "LearnResult", "Model", "Prediction"]
 
-_HOMES = {"Backbone": "backbone", "LearnResult": "model", "Model": "model", "Prediction": "answers"}
+_HOMES = {
+    "Backbone": "backbone",
+    "Edit": "order",
+    "LearnResult": "model",
+    "Model": "model",
+    "Prediction": "answers",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,7 @@ import torch
 
 from coen.backbone import Backbone
 from coen.images import Pixels
-from coen.recipes.base import Classifier
+from coen.recipe import Classifier
 
 
 class Score(NamedTuple):
@@ -21,6 +21,10 @@ class Prediction:
     label: str
     confidence: float
     top: list[Score]
+    unknown: bool
+    """The image is like nothing that was taught. `label` is still the best known one."""
+    familiarity: float
+    """The cosine from the image's query to the nearest class, on which `unknown` is decided."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,11 @@ def answer(backbone: Backbone, questions: Sequence[Question]) -> list[Prediction
     for classifier in {question.classifier for question in questions}:
         rows = [row for row, question in enumerate(questions) if question.classifier is classifier]
         own = tokens if len(rows) == len(tokens) else tokens[torch.tensor(rows)]
-        ranked = classifier.classify(backbone.reader, own).sort(descending=True, stable=True)
-        for row, confidences, places in zip(rows, ranked.values, ranked.indices, strict=True):
+        probabilities, familiarities = classifier.classify(backbone.reader, own)
+        ranked = probabilities.sort(descending=True, stable=True)
+        for row, confidences, places, familiarity in zip(
+            rows, ranked.values, ranked.indices, familiarities.tolist(), strict=True
+        ):
             top_k = min(questions[row].top_k, len(places))
             top = [
                 Score(classifier.labels[place], round(confidence, 6))
@@ -46,5 +53,6 @@ def answer(backbone: Backbone, questions: Sequence[Question]) -> list[Prediction
                     places[:top_k].tolist(), confidences[:top_k].tolist(), strict=True
                 )
             ]
-            predictions[row] = Prediction(*top[0], top)
+            unknown = familiarity < classifier.unknown_below
+            predictions[row] = Prediction(*top[0], top, unknown, round(familiarity, 6))
     return [predictions[row] for row in range(len(questions))]

@@ -1,21 +1,21 @@
-"""Which file has which label, in a folder or archive of `<label>/<image>`."""
+"""Which file has which label, in a folder or archive of `<label>/<image>` or with a CSV."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator
+import hashlib
+import io
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 from coen.errors import InvalidInputError
-from coen.files import File, open_files
+from coen.files import MAX_IMAGE_BYTES, File, image_files, open_files
 from coen.images import decode
+from coen.label_sheet import read_sheets
+from coen.labels import check_labels, normalised
 from coen.report import Skipped
-
-MAX_LABEL_LENGTH = 255
-
-Split = Literal["train", "test"]
-_SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
+from coen.splits import SPLIT_NAMES, Split
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Dataset:
 def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
     """The labelled files. Where there are `train/` and `test/` folders, those of `split`."""
     with open_files(source) as files:
+        if sheet := read_sheets(files, split):
+            check_labels(label for _, label in sheet[0])
+            yield Dataset(*sheet)
+            return
         depth = 0
         while (folder := _folder_to_enter(files, depth, split)) is not None:
             files = [f for f in files if len(f.parts) <= depth + 1 or f.parts[depth] == folder]
@@ -41,7 +45,7 @@ def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
         if not labelled:
             raise InvalidInputError(
                 "No labelled images were found. Put each image in a folder named for its label: "
-                "<label>/<image>."
+                "<label>/<image>. Or add a CSV with the columns `file` and `label`."
             )
         check_labels(label for _, label in labelled)
         loose = [file for file in files if len(file.parts) <= depth + 1]
@@ -49,25 +53,15 @@ def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
         yield Dataset(labelled, [Skipped(name=file.name, reason=reason) for file in loose])
 
 
-def check_labels(labels: Iterable[str]) -> None:
-    """Refuses labels that cannot be shown as text, or that could be two spellings of one."""
-    spellings: dict[str, str] = {}
-    for label in sorted(set(labels)):
-        if any(unicodedata.category(character) in ("Cc", "Cs") for character in label):
-            raise InvalidInputError(
-                f"The label {label!a} holds a control character or is not UTF-8. Rename its folder."
-            )
-        if not label.strip() or len(label) > MAX_LABEL_LENGTH:
-            raise InvalidInputError(
-                f"The label {label[:40]!r} is blank or over {MAX_LABEL_LENGTH} characters. "
-                "Rename its folder."
-            )
-        twin = spellings.setdefault(" ".join(label.casefold().split()), label)
-        if twin != label:
-            raise InvalidInputError(
-                f"The labels {twin!r} and {label!r} differ only in case or spaces. "
-                "Spell them alike if they are one label, or name them apart if they are two."
-            )
+def single_image(source: Path | IO[bytes], label: str, name: str | None) -> Dataset:
+    """One image and its label. With no name, it goes by its file's name or by its hash."""
+    if isinstance(source, Path):
+        name = name or source.name
+        data = image_files(source)[0].read() if not source.is_dir() else b""
+    else:
+        data = source.read(MAX_IMAGE_BYTES)
+    name = normalised(name or hashlib.sha256(data).hexdigest()[:12])
+    return Dataset([(File((name,), partial(io.BytesIO, data)), normalised(label))], [])
 
 
 def _folder_to_enter(files: list[File], depth: int, split: Split) -> str | None:
@@ -77,7 +71,7 @@ def _folder_to_enter(files: list[File], depth: int, split: Split) -> str | None:
     splits = [
         folder
         for folder in folders
-        if any(folder.lower() in names for names in _SPLIT_FOLDERS.values())
+        if any(folder.lower() in names for names in SPLIT_NAMES.values())
         and folder in nested
         and not _image_directly_in(folder, files, depth)  # "train" is also a fine label.
     ]
@@ -97,7 +91,7 @@ def _folder_to_enter(files: list[File], depth: int, split: Split) -> str | None:
                 "Give the one folder that holds the labels."
             )
     by_name = {folder.lower(): folder for folder in splits}
-    for name in _SPLIT_FOLDERS[split]:
+    for name in SPLIT_NAMES[split]:
         if name in by_name:
             return by_name[name]
     raise InvalidInputError(

@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user: what is wrong, and what to do."""
 
+import errno
+
 
 class CoenError(Exception):
     """The base of every error that CoEn raises on purpose."""
@@ -23,3 +25,15 @@ class ConflictError(CoenError):
 
 class DamagedStoreError(CoenError):
     """A file in the store is missing, or is not what was written."""
+
+
+class BusyError(CoenError):
+    """There is too much work waiting. Nothing was done, so the call can be repeated."""
+
+
+class UnavailableError(CoenError):
+    """The store cannot be reached just now. The same call may work later."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -5,24 +5,26 @@ import mimetypes
 import os
 import tarfile
 import tempfile
-import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
-from coen.errors import InvalidInputError, TooLargeError
+from coen.errors import InvalidInputError, TooLargeError, is_disk_full
+from coen.labels import normalised
 
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_TASK_BYTES = 32 * 2**30
+MAX_TASK_FILES = 500_000
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 # zipfile raises RuntimeError for a password and for a compression method that it lacks.
-_READ_ERRORS = (
+READ_ERRORS = (
     OSError,
     EOFError,
     KeyError,
@@ -34,6 +36,7 @@ _READ_ERRORS = (
     lzma.LZMAError,
 )
 
+T = TypeVar("T")
 Opener = Callable[[], IO[bytes] | None]
 
 
@@ -59,7 +62,7 @@ class File:
                 raise InvalidInputError("This is a link to a folder, not an image.")
             with stream:
                 data = stream.read(MAX_IMAGE_BYTES + 1)
-        except _READ_ERRORS as error:
+        except READ_ERRORS as error:
             raise InvalidInputError(f"The file cannot be read ({error}).") from None
         if len(data) > MAX_IMAGE_BYTES:
             raise TooLargeError(f"The file is over {MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
@@ -77,8 +80,9 @@ def open_files(source: Path | IO[bytes]) -> Iterator[list[File]]:
         else:
             stream = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
             members = _archive_members(stream, stack)
-        files = [File(_split(name), opener) for name, opener in members]
-        yield sorted(filter(_is_wanted, files), key=lambda file: file.parts)
+        files = list(filter(_is_wanted, (File(split_path(n), opener) for n, opener in members)))
+        _check_count(len(files))
+        yield sorted(files, key=lambda file: file.parts)
 
 
 def image_files(path: Path) -> list[File]:
@@ -94,9 +98,9 @@ def _open(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def _split(name: str) -> tuple[str, ...]:
-    # macOS saves accents decomposed, and some Windows tools write backslashes.
-    parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+def split_path(name: str) -> tuple[str, ...]:
+    # Some Windows tools write backslashes.
+    parts = normalised(name).replace("\\", "/").split("/")
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
@@ -114,7 +118,7 @@ def _folder_members(root: Path) -> list[tuple[str, Opener]]:
         for folder, _, names in os.walk(root, onerror=refuse, followlinks=True)
         for name in names
     )
-    return [(str(path.relative_to(root)), partial(_open, path)) for path in paths]
+    return [(str(path.relative_to(root)), partial(_open, path)) for path in _counted(paths)]
 
 
 def _archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Opener]]:
@@ -122,16 +126,19 @@ def _archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Ope
         # Tar first: a tar that ends in a zipped file also looks like a zip.
         if tarfile.is_tarfile(stream):
             tar = _seekable_tar(stream, stack)
-            kept = [member for member in tar if not member.isdir()]
+            kept = [member for member in _counted(tar) if not member.isdir()]
             # tarfile takes a missing or garbled header for the end, and would drop the rest.
             tar.fileobj.seek(tar.offset)
             if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise EOFError("no end marker")
+            _check_unpacked_size(sum(member.size for member in kept))  # Sparse files can be vast.
             return [(member.name, partial(tar.extractfile, member)) for member in kept]
         if zipfile.is_zipfile(stream):
+            _check_zip_index(stream)
             # macOS and Linux write UTF-8 names without saying so.
             archive = stack.enter_context(zipfile.ZipFile(stream, metadata_encoding="utf-8"))
-            infos = [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]
+            infos = _counted(archive.infolist())
+            infos = [info for info in infos if not info.filename.endswith(("/", "\\"))]
             _check_unpacked_size(sum(info.file_size for info in infos))
             if any(info.flag_bits & 1 for info in infos):
                 raise InvalidInputError("The zip needs a password. Send it without one.")
@@ -141,10 +148,13 @@ def _archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Ope
             "The zip's file names are not UTF-8, so its labels could be misread. "
             "Zip it with UTF-8 names, or give `coen learn` the folder."
         ) from None
-    except _READ_ERRORS as error:
+    except READ_ERRORS as error:
+        if is_disk_full(error):
+            raise
         raise InvalidInputError(f"The archive is damaged or cut short ({error}).") from None
     raise InvalidInputError(
-        "This is not a whole zip or tar. Send an archive of <label>/<image> files."
+        "This is not a whole zip or tar. Send a folder or archive of <label>/<image> files, "
+        "or one that holds both the images and a CSV of their labels."
     )
 
 
@@ -161,6 +171,24 @@ def _seekable_tar(stream: IO[bytes], stack: ExitStack) -> tarfile.TarFile:
         _check_unpacked_size(plain.tell())
     plain.seek(0)
     return stack.enter_context(tarfile.TarFile(fileobj=plain))
+
+
+def _counted(entries: Iterable[T]) -> list[T]:
+    # Twice the limit, since macOS adds a hidden twin of every file.
+    taken = list(islice(entries, 2 * MAX_TASK_FILES + 1))
+    _check_count(len(taken) // 2 + len(taken) % 2)
+    return taken
+
+
+def _check_zip_index(stream: IO[bytes]) -> None:
+    """zipfile loads the whole index at once, so its size is checked first."""
+    end = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
+    _check_count(end[zipfile._ECD_SIZE] // 500)  # type: ignore[attr-defined]
+
+
+def _check_count(files: int) -> None:
+    if files > MAX_TASK_FILES:
+        raise TooLargeError(f"The task has over {MAX_TASK_FILES:,} files. Split it.")
 
 
 def _check_unpacked_size(size: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
@@ -12,6 +13,11 @@ from torch import Tensor
 # scatter this far (mean squared distance) around their class.
 PRIOR_SPREAD = 0.3
 PRIOR_IMAGES = 2
+FOLDS = 5
+
+_NO_IMAGES = -1e6
+"""The bias of a class that a fold left empty. It is finite, so that a softmax stays defined."""
+_TEMPERATURE_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -43,28 +49,6 @@ def class_means(features: Tensor, targets: Tensor) -> Tensor:
     return sums / counts[:, None]
 
 
-def lda(features: Tensor, targets: Tensor) -> Head:
-    """score_c = xᵀS⁻¹m_c − ½ m_cᵀS⁻¹m_c + tr(S⁻¹Σ) / 2n_c, with S = ½Σ + ½ mean(diag Σ) I.
-
-    The last term repays a small class for the noise in its mean, which looks like distance.
-    """
-    x = F.normalize(features.float(), dim=-1)
-    means, counts = class_means(x, targets), targets.bincount()
-    residuals = x - means[targets]
-    scatter, freedom = (residuals.T @ residuals).double(), len(x) - len(counts)
-    identity = torch.eye(x.shape[1], dtype=torch.float64)
-    prior = PRIOR_IMAGES * PRIOR_SPREAD / x.shape[1] * identity
-    covariance = (scatter + prior) / (freedom + PRIOR_IMAGES)
-    shrunk = (covariance + covariance.diagonal().mean() * identity) / 2
-    precision = torch.cholesky_inverse(torch.linalg.cholesky(shrunk))
-    # S was fitted to these very images, so their tr(S⁻¹Σ) is too small, by far when they are few.
-    # Sherman–Morrison gives it as if each had been left out.
-    seen = (precision * scatter).sum() / max(freedom, 1)
-    noise = seen / (1 - seen / (2 * (freedom + PRIOR_IMAGES)))
-    weight = means.double() @ precision
-    return Head(weight, noise / (2 * counts) - (weight * means).sum(-1) / 2)
-
-
 def held_out(targets: Tensor) -> Tensor:
     """A mask of every fourth image of each class, from its third on."""
     order = targets.argsort(stable=True)
@@ -74,15 +58,60 @@ def held_out(targets: Tensor) -> Tensor:
     return rank % 4 == 2
 
 
-def fit_head(features: Tensor, targets: Tensor) -> Head:
-    """LDA on all the images, at the softmax temperature that suits held-out ones."""
-    held = held_out(targets)
-    trial = lda(features[~held], targets[~held])
+def lda(means: Tensor, counts: Tensor, scatter: Tensor) -> Head:
+    """score_c = xᵀS⁻¹m_c − ½ m_cᵀS⁻¹m_c + tr(S⁻¹Σ) / 2n_c, with S = ½Σ + ½ mean(diag Σ) I.
+
+    The last term repays a small class for the noise in its mean, which looks like distance.
+    """
+    width, freedom = len(scatter), int((counts - 1).clamp(min=0).sum())
+    covariance = scatter.double() / (freedom + PRIOR_IMAGES)
+    covariance.diagonal().add_(PRIOR_IMAGES * PRIOR_SPREAD / width / (freedom + PRIOR_IMAGES))
+    shrunk = covariance / 2
+    shrunk.diagonal().add_(covariance.diagonal().mean() / 2)
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(shrunk))
+    # S was fitted to these very images, so their tr(S⁻¹Σ) is too small, by far when they are few.
+    # Sherman–Morrison gives it as if each had been left out.
+    seen = (precision * scatter).sum() / max(freedom, 1)
+    noise = seen / (1 - seen / (2 * (freedom + PRIOR_IMAGES)))
+    weight = means.double() @ precision
+    bias = noise / (2 * counts) - (weight * means).sum(-1) / 2
+    return Head(weight, bias.where(counts > 0, _NO_IMAGES))
+
+
+class Fit(NamedTuple):
+    head: Head
+    without: list[Head]
+    """For each fold, the head of the other folds' images."""
+
+
+def fit_head(features: Tensor, targets: Tensor, folds: Tensor, fair: Tensor) -> Fit:
+    """LDA, at the softmax temperature that suits the `fair` images when they are held out."""
+    x = F.normalize(features.float(), dim=-1)
+    means, counts = class_means(x, targets), targets.bincount()
+    residuals = x - means[targets]
+    masks = [folds == fold for fold in range(FOLDS)]
+    # A fold's scatter is subtracted from the whole, so all the heads cost one pass over the images.
+    scatters = [(part := residuals[mask]).T @ part for mask in masks]
+    scatter = torch.stack(scatters).sum(0)
+    head = lda(means, counts, scatter)
+
+    without, logits, truths = [], [], []
+    for mask, own_scatter in zip(masks, scatters, strict=True):
+        left = counts - targets[mask].bincount(minlength=len(counts))
+        pull = torch.zeros_like(means).index_add(0, targets[mask], residuals[mask])
+        shift = -pull / left.clamp(min=1)[:, None] * (left > 0)[:, None]
+        rest = scatter - own_scatter - (left[:, None] * shift).T @ shift
+        without.append(lda(means + shift, left, rest) if mask.any() else head)
+        rows = (mask & fair & (left[targets] > 0)).nonzero()[:, 0]
+        rows = rows[:: len(rows) // _TEMPERATURE_IMAGES + 1]
+        logits.append(without[-1].scores(x[rows]))
+        truths.append(targets[rows])
+
     # What suited held-out images of several domains, from 1 to 50 images a class.
-    prior = 0.1 / (1 + 16 * (1 / targets.bincount()).mean().item())
-    sharpness = prior * _best_factor(prior * trial.scores(features[held]), targets[held])
-    head = lda(features, targets)
-    return Head(head.weight * sharpness, head.bias * sharpness)
+    prior = 0.1 / (1 + 16 * (1 / counts).mean().item())
+    sharpness = prior * _best_factor(prior * torch.cat(logits), torch.cat(truths))
+    sharp, *others = (Head(h.weight * sharpness, h.bias * sharpness) for h in (head, *without))
+    return Fit(sharp, others)
 
 
 def _best_factor(logits: Tensor, targets: Tensor) -> float:
@@ -92,4 +121,4 @@ def _best_factor(logits: Tensor, targets: Tensor) -> float:
         sharpened = logits * 2**octaves
         return F.cross_entropy(sharpened, targets, reduction="sum").item() + octaves**2
 
-    return math.pow(2, min((step / 4 for step in range(-12, 13)), key=loss))
+    return math.pow(2, min((step / 8 for step in range(-24, 25)), key=loss))

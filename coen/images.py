@@ -1,6 +1,8 @@
 """From an image file's bytes to the pixels the backbone sees, for learning and classifying."""
 
 import io
+import warnings
+from contextlib import closing
 from functools import lru_cache
 
 import numpy as np
@@ -8,6 +10,7 @@ import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from coen.budget import Budget
 from coen.errors import InvalidInputError, TooLargeError
 
 Pixels = NDArray[np.uint8]
@@ -18,15 +21,23 @@ PREPROCESSING = "srgb-on-white-bicubic-uncropped"
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
 
+MAX_PIXELS = 178_956_970
+"""Where Pillow refuses an image. All threads' decoding shares this many."""
+_DECODING = Budget(MAX_PIXELS)
+
 pillow_heif.register_heif_opener()
+# Pillow warns from half its limit on, which is an ordinary 100 MP photo.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def decode(data: bytes, size: int) -> Pixels:
     """The first frame as a viewer shows it, resized to `size` × `size` without cropping."""
     if not data:
-        raise InvalidInputError("The image is empty. Send the bytes of an image file.")
+        raise InvalidInputError("The image is empty or unreadable. Send an image file's bytes.")
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        # Only `close` frees the pixels, and they must be gone before the budget is given back.
+        with _DECODING.take(image.width * image.height), closing(image):
             # A large JPEG decodes several times faster at reduced scale.
             image.draft(None, (2 * size, 2 * size))
             ImageOps.exif_transpose(image, in_place=True)

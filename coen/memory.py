@@ -1,14 +1,15 @@
 """What a model keeps of each image in place of the image: two embeddings, a name and a hash."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from coen.head import FOLDS
 from coen.store.records import Record
 
 
@@ -32,20 +33,32 @@ class Memory:
     """`[images, width]`, fp16."""
     features: Tensor
     """Under the prompt of the image's entry: `[images, width]`, fp16."""
+    groups: Tensor
+    """Numbers the images of each label. Near-duplicates share a number."""
+    trained_on: Tensor
+    """Whether the entry's prompt was trained on the image."""
+    pinned: Tensor
+    """Whether the image was a correction, whose label holds whatever the heads say."""
+
+    @staticmethod
+    def of(examples: list[Example], entries: Tensor, queries: Tensor, features: Tensor) -> "Memory":
+        """Images just read, each taken to be unlike the others."""
+        groups, no = torch.arange(len(examples)), torch.zeros(len(examples), dtype=torch.bool)
+        return Memory(examples, entries, queries.half(), features.half(), groups, no, no.clone())
 
     @staticmethod
     def empty(width: int) -> "Memory":
-        nothing = torch.empty(0, width, dtype=torch.float16)
-        return Memory([], torch.empty(0, dtype=torch.long), nothing, nothing)
+        nothing = torch.empty(0, width)
+        return Memory.of([], torch.empty(0, dtype=torch.long), nothing, nothing)
 
     @staticmethod
     def join(parts: Sequence["Memory"]) -> "Memory":
-        return Memory(
-            [example for part in parts for example in part.examples],
-            torch.cat([part.entries for part in parts]),
-            torch.cat([part.queries for part in parts]),
-            torch.cat([part.features for part in parts]),
-        )
+        columns = {name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS}
+        return Memory([example for part in parts for example in part.examples], **columns)
+
+    @property
+    def folds(self) -> Tensor:
+        return self.groups % FOLDS
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -54,7 +67,7 @@ class Memory:
         """The images that a mask or a list of row numbers picks."""
         rows = torch.arange(len(self))[rows]
         examples = [self.examples[row] for row in rows.tolist()]
-        return Memory(examples, self.entries[rows], self.queries[rows], self.features[rows])
+        return Memory(examples, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     def of_entry(self, entry_id: int) -> "Memory":
         return self[self.entries == entry_id]
@@ -62,36 +75,50 @@ class Memory:
     def among(self, examples: Sequence[Example]) -> Tensor:
         """A mask of the held images that are the same file as one of `examples`."""
         hashes = {example.sha256 for example in examples}
-        return torch.tensor([held.sha256 in hashes for held in self.examples], dtype=torch.bool)
+        return self.mask(lambda held: held.sha256 in hashes)
+
+    def mask(self, condition: Callable[[Example], bool]) -> Tensor:
+        return torch.tensor(list(map(condition, self.examples)), dtype=torch.bool)
 
     def to_files(self) -> dict[str, bytes]:
         """One shard a task, so that a version shares every shard it did not touch."""
-        rows_of: dict[str, list[int]] = defaultdict(list)
-        for row, example in enumerate(self.examples):
-            rows_of[example.task].append(row)
         files = {}
-        for task, rows in rows_of.items():
-            shard = self[torch.tensor(rows)]
+        for task, rows in rows_by([example.task for example in self.examples]).items():
+            shard = self[rows]
             files[f"memory/{task}.json"] = _Shard(examples=shard.examples).to_bytes()
             files[f"memory/{task}.safetensors"] = safetensors.torch.save(
-                {"entries": shard.entries, "queries": shard.queries, "features": shard.features}
+                {name: getattr(shard, name) for name in _COLUMNS}
             )
         return files
 
     @staticmethod
     def from_files(files: Mapping[str, bytes]) -> "Memory":
-        shards = [safetensors.torch.load(files[f"{stem}.safetensors"]) for stem in _stems(files)]
-        columns = {name: torch.cat([shard[name] for shard in shards]) for name in shards[0]}
+        names = [name.removesuffix("json") + "safetensors" for name in shard_names(files)]
+        shards = [safetensors.torch.load(files[name]) for name in names]
+        columns = {name: torch.cat([shard[name] for shard in shards]) for name in _COLUMNS}
         return Memory(read_examples(files), **columns)
 
 
+_COLUMNS = [field.name for field in fields(Memory)][1:]
+
+
+def rows_by(keys: Sequence[str]) -> dict[str, Tensor]:
+    rows: dict[str, list[int]] = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return {key: torch.tensor(own) for key, own in rows.items()}
+
+
 def read_examples(files: Mapping[str, bytes]) -> list[Example]:
-    shards = (_Shard.from_bytes(files[f"{stem}.json"]) for stem in _stems(files))
-    return [example for shard in shards for example in shard.examples]
+    return [example for name in shard_names(files) for example in read_shard(files[name])]
 
 
-def _stems(files: Mapping[str, bytes]) -> list[str]:
-    return [name[:-5] for name in files if name.startswith("memory/") and name.endswith(".json")]
+def read_shard(data: bytes) -> list[Example]:
+    return _Shard.from_bytes(data).examples
+
+
+def shard_names(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.startswith("memory/") and name.endswith(".json")]
 
 
 def number_labels(examples: Sequence[Example]) -> tuple[list[str], Tensor]:

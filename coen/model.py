@@ -1,46 +1,43 @@
-"""One named classifier: learning, answering and rolling back, with no server."""
+"""One named classifier: learning, answering, editing and rolling back, with no server."""
 
-import time
+import io
 import uuid
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import IO
 
+from coen import holdings
 from coen.answers import Prediction, Question, answer
 from coen.backbone import Backbone
-from coen.dataset import Dataset, check_labels, open_dataset
-from coen.defaults import DEFAULT_MODEL, DEFAULT_RECIPE, DEFAULT_STORE, DEFAULT_TOP_K
-from coen.errors import ConflictError, InvalidInputError
-from coen.progress import OnProgress, Progress
-from coen.recipes.base import Classifier, Files
+from coen.bundle import write_bundle
+from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
+from coen.errors import InvalidInputError
+from coen.history import Event, read_history
+from coen.knowledge import read_dropped
+from coen.memory import Example
+from coen.order import Edit, Order
+from coen.progress import OnProgress
+from coen.recipe import Classifier
 from coen.report import Report
 from coen.runtime import Runtime
-from coen.store.records import Draft, Manifest, Pointer
-from coen.store.storage import FolderStorage, Storage
+from coen.store import open_storage
+from coen.store.records import Manifest
+from coen.store.storage import Storage
 from coen.store.versions import Versions
-from coen.task import Task
+from coen.study import Candidate, Source, Study
 
 ImageSource = str | PathLike[str] | bytes
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A version that is learnt but not yet saved."""
-
-    draft: Draft
-    files: Files
-    base: Pointer | None
 
 
 @dataclass(frozen=True)
 class LearnResult:
     version: int
     activated: bool
-    """False if a rollback or another task moved the model on while this one was learning."""
+    """False if `report.held_back` says why, or if the model moved on while this was learning."""
     report: Report
 
 
@@ -53,13 +50,18 @@ class Model:
         name: str = DEFAULT_MODEL,
         *,
         backbone: str | Backbone | Runtime | None = None,
+        actor: str | None = None,
     ) -> None:
-        """With no `backbone`, an existing model loads its own and a new one the default."""
-        storage = FolderStorage(Path(store)) if isinstance(store, str | PathLike) else store
+        """With no `backbone`, an existing model loads its own and a new one the default.
+
+        `actor` is the name under which the history records changes.
+        """
+        storage = open_storage(store) if isinstance(store, str | PathLike) else store
         self.store = Versions(storage, name)
+        self.actor = actor
         if backbone is None:
-            active = self.store.active_manifest()
-            backbone = Backbone(active.backbone.name) if active else Backbone()
+            kept = self.store.manifests()
+            backbone = Backbone(kept[-1].backbone.name) if kept else Backbone()
         if isinstance(backbone, str):
             backbone = Backbone(backbone)
         self.runtime = backbone if isinstance(backbone, Runtime) else Runtime(backbone)
@@ -69,11 +71,38 @@ class Model:
         source: str | PathLike[str],
         *,
         recipe: str | None = None,
+        replace: bool = False,
+        activate: bool = True,
         on_progress: OnProgress | None = None,
     ) -> LearnResult:
-        """Learns a folder or archive of `<label>/<image>`, and activates the new version."""
-        candidate = self.study(Path(source), uuid.uuid4().hex, recipe, on_progress)
-        return self.activate(self.save(candidate))
+        """Learns a folder or archive. With `replace`, its labels lose their earlier images."""
+        order = Order(recipe=recipe, replace=replace, activate=activate)
+        return self._carry_out(order, Path(source), on_progress)
+
+    def correct(self, image: ImageSource, label: str, *, name: str | None = None) -> LearnResult:
+        """Teaches one image, which from then on gets `label`."""
+        source = io.BytesIO(image) if isinstance(image, bytes) else Path(image)
+        return self._carry_out(Order(kind="correct", label=label, name=name), source)
+
+    def edit(self, edit: Edit, *, activate: bool = True) -> LearnResult:
+        return self._carry_out(Order(kind="edit", edit=edit, activate=activate), None)
+
+    def import_version(self, source: str | PathLike[str], *, activate: bool = True) -> LearnResult:
+        """Adds an exported version, whole, as this model's next."""
+        return self._carry_out(Order(kind="import", activate=activate), Path(source))
+
+    def export_version(
+        self, target: str | PathLike[str] | IO[bytes], version: int | None = None
+    ) -> int:
+        manifest = self.store.version(version)
+        files = dict(self.store.files(manifest))  # Verified before `target` is touched.
+        with (
+            Path(target).open("wb")
+            if isinstance(target, str | PathLike)
+            else nullcontext(target) as file
+        ):
+            write_bundle(file, manifest, files)
+        return manifest.version
 
     def classify(
         self,
@@ -108,88 +137,76 @@ class Model:
         return pointer.version if pointer else None
 
     def versions(self) -> list[Manifest]:
-        return self.store.history()
+        return self.store.manifests()
+
+    def report(self, version: int | None = None) -> Report:
+        return self.store.version(version).report
+
+    def diff(self, a: int, b: int) -> holdings.Diff:
+        return holdings.compare(self.store, a, b)
+
+    def images(
+        self, *, label: str | None = None, task: str | int | None = None, version: int | None = None
+    ) -> list[Example]:
+        """What a version holds embeddings of, by name."""
+        return holdings.list_images(self.store, version, label, task)
+
+    def history(self) -> list[Event]:
+        return read_history(self.store)
 
     def rollback(self, version: int | None = None) -> int:
         """Activates any kept version, by default the active one's parent. Deletes nothing."""
-        while True:
-            pointer = self.store.pointer()
-            target = version
-            if target is None:
-                target = self.store.manifest(self.store.active()).parent
-            if target is None:
-                raise ConflictError("The active version has no parent. Name a version to go to.")
-            manifest = self.store.manifest(self.store.tag(target))
-            self.runtime.check_backbone(manifest)
-            self.store.verify(manifest)
-            if (pointer and pointer.version == target) or self.store.move(pointer, target):
-                return target
+        return self.store.roll_back(version, self.actor, self.runtime.check_backbone)
+
+    def purge(self, *, dry_run: bool = False) -> list[int]:
+        """Removes for good every version that holds an image which the active one has dropped."""
+
+        def holders() -> list[int]:
+            dropped = read_dropped(self.store.files(self.store.version(None)))
+            return holdings.versions_holding(self.store, dropped)
+
+        self.store.active()
+        return holders() if dry_run else self.store.remove(holders, self.actor)
+
+    def prune(
+        self, versions: Iterable[int] = (), *, keep: int | None = None, dry_run: bool = False
+    ) -> list[int]:
+        """Removes for good the given versions, or all but the active and the `keep` newest."""
+        named = sorted({self.store.tag(version).version for version in versions})
+        if bool(named) == (keep is not None) or (keep or 0) < 0:
+            raise InvalidInputError("Give either the versions to prune, or how many to keep.")
+
+        def chosen() -> list[int]:
+            newest_first = [r.version for r in self.store.registrations() if not r.removed][::-1]
+            return named or sorted(set(newest_first[keep:]) - {self.active or 0})
+
+        self.store.check_exists()
+        return chosen() if dry_run else self.store.remove(chosen, self.actor)
+
+    def delete(self) -> None:
+        """Removes the model for good, with all its versions and its history."""
+        with self.store.lock():
+            self.store.delete()
 
     def load(self, version: int | None = None) -> tuple[int, Classifier]:
         """A version's number and classifier. The pointer is read afresh, so it is never stale."""
-        tag = self.store.active() if version is None else self.store.tag(version)
+        tag = self.store.tag(version)
         return tag.version, self.runtime.load(self.store, tag)
 
-    # `learn` in steps, for a server that checks, learns and commits at different times.
+    # An order in steps, for a server that checks, learns and commits at different times.
 
-    def check_task(self, dataset: Dataset, recipe: str | None, parent: Manifest | None) -> str:
-        """Refuses a task that cannot build on `parent`. Returns the recipe to use."""
-        if recipe is not None:
-            self.runtime.recipe(recipe)
-        if parent is None:
-            return recipe or DEFAULT_RECIPE
-        self.runtime.check_backbone(parent)
-        if recipe not in (None, parent.recipe):
-            raise ConflictError(
-                f"This model's recipe is {parent.recipe!r}. For {recipe!r}, teach a new model."
-            )
-        check_labels([*parent.labels, *(label for _, label in dataset.labelled)])
-        return parent.recipe
-
-    def study(
-        self,
-        source: Path | IO[bytes],
-        task_id: str,
-        recipe: str | None = None,
-        on_progress: OnProgress | None = None,
-    ) -> Candidate:
-        """Learns on top of the active version, and writes nothing."""
-        started, backbone, progress = time.monotonic(), self.runtime.backbone, Progress(on_progress)
-        base = self.store.pointer()
-        parent = self.store.manifest(base) if base else None
-        with open_dataset(source, "train") as dataset:
-            recipe = self.check_task(dataset, recipe, parent)
-            method = self.runtime.recipe(recipe)
-            files = self.store.files(parent) if parent else None
-            held = method.held(files) if files else {}
-            task = Task(task_id, dataset, held, progress)
-            learnt = method.learn(files, task.batches(backbone), progress)
-
-        labels = {example.label for example in task.learnt}
-        report = Report(
-            **dict(learnt.outcome),
-            images=len(task.learnt),
-            already_held=task.already_held,
-            relabelled=sum(example.sha256 in held for example in task.learnt),
-            labels=sorted(labels),
-            new_labels=sorted(labels.difference(parent.labels if parent else ())),
-            skipped=task.skipped,
-            seconds=round(time.monotonic() - started, 3),
-        )
-        draft = Draft(
-            task=task_id,
-            created=datetime.now(UTC),
-            recipe=recipe,
-            backbone=backbone.record,
-            engine=backbone.engine,
-            labels=learnt.labels,
-            pool_size=learnt.pool_size,
-            report=report,
-        )
-        return Candidate(draft, learnt.files, base)
+    def study(self, order: Order) -> Study:
+        return Study(self.store, self.runtime, order)
 
     def save(self, candidate: Candidate) -> Manifest:
-        return self.store.add(candidate.draft, candidate.files, candidate.base)
+        return self.store.add(candidate.draft, candidate.files, candidate.base, self.actor)
 
     def activate(self, manifest: Manifest) -> LearnResult:
-        return LearnResult(manifest.version, self.store.activate(manifest), manifest.report)
+        activated = not manifest.report.held_back and self.store.activate(manifest, self.actor)
+        return LearnResult(manifest.version, activated, manifest.report)
+
+    def _carry_out(
+        self, order: Order, source: Source | None, on_progress: OnProgress | None = None
+    ) -> LearnResult:
+        candidate = self.study(order).run(source, uuid.uuid4().hex, on_progress)
+        return self.activate(self.save(candidate))

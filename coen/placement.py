@@ -30,4 +30,4 @@ class Placement:
             best_home = self.pool.ids[self.pool.route(batch.queries).where(holds, -1).argmax(1)]
             entries = torch.where(holds.any(1), best_home, entries)
         features = read_features(reader, batch.tokens, self.prompts, entries[:, None])[:, 0]
-        return Memory(batch.examples, entries, batch.queries.half(), features.half())
+        return Memory.of(batch.examples, entries, batch.queries, features)

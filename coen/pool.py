@@ -1,6 +1,6 @@
 """The prompt pool, and how it answers: P(label) = Σ_e P(e | query) · P(label | e, feature)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -56,24 +56,6 @@ class Pool:
         pairs = [(row, label) for row, entry in enumerate(entries) for label in entry.labels]
         self._pair_entry = torch.tensor([row for row, _ in pairs])
         self._pair_label = torch.tensor([self.label_index[label] for _, label in pairs])
-
-    @staticmethod
-    def fit(memory: Memory, prompts: Prompts, unchanged: Iterable[Entry] = ()) -> "Pool":
-        """The pool is a pure function of the kept embeddings and the prompts."""
-        reusable = {entry.id: entry for entry in unchanged}
-        entries, pairs, pair_count = [], torch.empty_like(memory.entries), 0
-        for entry_id in sorted(set(memory.entries.tolist())):
-            inside = memory.entries == entry_id
-            own = memory[inside]
-            labels, targets = number_labels(own.examples)
-            key = F.normalize(own.queries.float()).mean(0)
-            entries.append(
-                reusable.get(entry_id)
-                or Entry(entry_id, key, prompts[entry_id], labels, fit_head(own.features, targets))
-            )
-            pairs[inside] = pair_count + targets
-            pair_count += len(labels)
-        return Pool(entries, fit_head(memory.queries, pairs))
 
     def route(self, queries: Tensor) -> Tensor:
         """P(e | query): `[images, entries]`."""
@@ -131,6 +113,23 @@ class Pool:
             for record, key in zip(records, _unpack(files["keys.safetensors"]), strict=True)
         ]
         return Pool(entries, Head.from_bytes(files["router.safetensors"]))
+
+
+def fit_pool(memory: Memory, prompts: Prompts) -> tuple[Pool, list[Pool]]:
+    """The pool, a pure function of the kept embeddings and the prompts; and one less each fold."""
+    entries, pairs, pair_count = [], torch.empty_like(memory.entries), 0
+    for entry_id in sorted(set(memory.entries.tolist())):
+        inside = memory.entries == entry_id
+        own = memory[inside]
+        labels, targets = number_labels(own.examples)
+        fit = fit_head(own.features, targets, own.folds, ~own.trained_on)
+        key, prompt = F.normalize(own.queries.float()).mean(0), prompts.get(entry_id)
+        entries.append([Entry(entry_id, key, prompt, labels, h) for h in (fit.head, *fit.without)])
+        pairs[inside] = pair_count + targets
+        pair_count += len(labels)
+    router = fit_head(memory.queries, pairs, memory.folds, torch.ones_like(memory.trained_on))
+    whole, *without = map(Pool, zip(*entries, strict=True), (router.head, *router.without))
+    return whole, without
 
 
 def read_features(reader: Reader, tokens: Tokens, prompts: Prompts, chosen: Tensor) -> Tensor:

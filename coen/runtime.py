@@ -5,8 +5,8 @@ from collections import OrderedDict
 
 from coen.backbone import Backbone
 from coen.errors import ConflictError
+from coen.recipe import Classifier, Recipe
 from coen.recipes import RECIPES, check_recipe
-from coen.recipes.base import Classifier, Recipe
 from coen.store.records import Manifest, Tag
 from coen.store.versions import Versions
 
@@ -31,12 +31,16 @@ class Runtime:
                 f"{self.backbone.record}. Use that backbone, or teach a new model."
             )
 
-    def load(self, versions: Versions, tag: Tag) -> Classifier:
+    def loaded(self, tag: Tag) -> Classifier | None:
         """Cached by the manifest's hash, since a model's name can be reused."""
         with self._lock:
             if tag.manifest_sha256 in self._loaded:
                 self._loaded.move_to_end(tag.manifest_sha256)
-                return self._loaded[tag.manifest_sha256]
+            return self._loaded.get(tag.manifest_sha256)
+
+    def load(self, versions: Versions, tag: Tag) -> Classifier:
+        if classifier := self.loaded(tag):
+            return classifier
         manifest = versions.manifest(tag)
         self.check_backbone(manifest)
         classifier = self.recipe(manifest.recipe).load(versions.files(manifest))

@@ -39,14 +39,22 @@ class Task:
     """Decides which images are news to a model, and keeps account of what became of each."""
 
     def __init__(
-        self, task_id: str, dataset: Dataset, held: Mapping[str, str], progress: Progress
+        self,
+        task_id: str,
+        dataset: Dataset,
+        held: Mapping[str, str],
+        backbone: Backbone,
+        progress: Progress,
+        replace: bool = False,
     ) -> None:
         """`held` gives the label of every image that the model holds, by hash."""
+        self.replace = replace
+        self.progress = progress
         self.skipped = list(dataset.skipped)
         self.learnt: list[Example] = []
-        self.already_held = 0
+        self.already_held: list[Example] = []
         self._unreadable: list[Skipped] = []
-        self._progress = progress
+        self._backbone = backbone
 
         copies: dict[str, list[tuple[File, str]]] = defaultdict(list)
         for file, label in dataset.labelled:
@@ -65,17 +73,24 @@ class Task:
                 continue
             reason = f"The file is a copy of {file.name}."
             self.skipped += [Skipped(name=copy.name, reason=reason) for copy, _ in others]
+            example = Example(file.name, sha256, label, task_id)
             if held.get(sha256) == label:
-                self.already_held += 1
+                self.already_held.append(example)
             else:
-                by_label[label].append((file, Example(file.name, sha256, label, task_id)))
+                by_label[label].append((file, example))
         # Labels take turns, so that the first images of a large task are a balanced sample.
         turns = zip_longest(*(by_label[label] for label in sorted(by_label)))
         self._pending = [item for turn in turns for item in turn if item]
         progress.expect(len(self._pending))
 
-    def batches(self, backbone: Backbone) -> Iterator[Batch]:
+    @property
+    def usable(self) -> list[Example]:
+        """Complete once `batches` has ended."""
+        return self.learnt + self.already_held
+
+    def batches(self) -> Iterator[Batch]:
         """The readable images' tokens. Raises at the end if most images were unusable."""
+        backbone = self._backbone
 
         def decode(data: bytes) -> Pixels | InvalidInputError:
             try:
@@ -97,7 +112,7 @@ class Task:
                 if examples:
                     self.learnt += examples
                     yield Batch(examples, backbone.encode(pixels))
-                self._progress.advance("reading images", len(chunk))
+                self.progress.advance("reading images", len(chunk))
         self._check_mostly_usable()
 
     def _skip(self, file: File, reason: str) -> None:
@@ -107,7 +122,7 @@ class Task:
             self._unreadable.append(self.skipped[-1])
 
     def _check_mostly_usable(self) -> None:
-        usable = len(self.learnt) + self.already_held
+        usable = len(self.usable)
         if usable == 0 or len(self._unreadable) > usable:
             first = (self._unreadable or self.skipped)[0]
             raise InvalidInputError(

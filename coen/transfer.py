@@ -9,7 +9,7 @@ from torch import Tensor
 from coen.equations import paired_standard_error, top
 from coen.head import class_means, held_out
 from coen.memory import Memory, number_labels
-from coen.pool import Pool
+from coen.pool import fit_pool
 from coen.report import Transfer
 from coen.task import Batch
 
@@ -66,7 +66,7 @@ def held_out_losses(
 
     def losses(new: Memory) -> Tensor:
         fitted = Memory.join([old[~old_held], new[~held]])
-        pool = Pool.fit(fitted, dict.fromkeys(fitted.entries.tolist()))
+        pool, _ = fit_pool(fitted, {})
         # A new image has features under both prompts, an old one only under its own.
         views = [Memory.join([old[old_held], task[held]]) for task in (joined, new)]
         chosen = torch.stack([view.entries for view in views], 1)

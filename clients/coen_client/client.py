@@ -2,29 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import closing, contextmanager
-from typing import IO, Any, Self
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import httpx
 
-from coen_client import operations, wire
-from coen_client.operations import (
-    ClientError,
-    ImageSource,
-    OnProgress,
-    Operation,
-    Pause,
-    Request,
-    Source,
-    T,
-)
+from coen_client import operations
+from coen_client.steps import ClientError, Operation, Pause, Request, Step, T, with_retries
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
+P = ParamSpec("P")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
-class Client:
-    """Talks to one model on a CoEn server. Every refusal raises `ClientError`."""
+
+class _Base(Generic[Http]):
+    _open: Callable[..., Http]
 
     def __init__(
         self,
@@ -33,52 +28,93 @@ class Client:
         *,
         key: str | None = None,
         timeout: float = 300,
+        retries: int = 3,
     ) -> None:
+        """A request is retried only where doing it twice would do no harm."""
+        url = url if "://" in url else f"http://{url}"
+        try:
+            host = httpx.URL(url).host
+        except httpx.InvalidURL as error:
+            raise ClientError(f"{url!r} is not a URL: {error}") from None
+        key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):  # httpx would quote it in its error.
+            raise ClientError("The key holds characters that no key has. Copy it again.")
         self.model = model
-        self._http = httpx.Client(**_http_options(url, key, timeout))
+        self._retries = retries
+        self._http: Http = self._open(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=timeout,
+            # Images meant for this machine must not leave it through HTTP_PROXY.
+            trust_env=host not in ("127.0.0.1", "localhost", "::1"),
+        )
 
-    def health(self) -> wire.Health:
-        return self._run(operations.health())
 
-    def models(self) -> list[str]:
-        return self._run(operations.models()).models
+def _blocking(
+    operation: Callable[Concatenate[str, P], Operation[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(operation)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        outcome = None
+        started = operation(self.model, *args, **kwargs)
+        with closing(with_retries(started, self._retries, self._http.base_url)) as steps:
+            while True:
+                try:
+                    step = steps.send(outcome)
+                except StopIteration as stop:
+                    result: T = stop.value
+                    return result
+                outcome = self._take(step)
 
-    def classify(
-        self,
-        images: ImageSource | Iterable[ImageSource],
-        *,
-        top_k: int | None = None,
-        version: int | None = None,
-    ) -> wire.Classification:
-        """Any number of images, as paths or bytes. A bad one gets an `Error` in its place."""
-        return self._run(operations.classify(self.model, images, top_k, version))
+    return method
 
-    def learn(
-        self, source: Source, *, recipe: str | None = None, on_progress: OnProgress | None = None
-    ) -> wire.Task:
-        """Submits a folder or archive of `<label>/<image>`, and waits until it is learnt."""
-        return self._run(operations.learn(self.model, source, recipe, on_progress))
 
-    def submit(self, source: Source, *, recipe: str | None = None) -> wire.Task:
-        """Returns once the server has the upload safe on disk."""
-        return self._run(operations.submit(self.model, source, recipe))
+def _awaitable(
+    operation: Callable[Concatenate[str, P], Operation[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(operation)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        outcome = None
+        started = operation(self.model, *args, **kwargs)
+        with closing(with_retries(started, self._retries, self._http.base_url)) as steps:
+            while True:
+                try:
+                    step = steps.send(outcome)
+                except StopIteration as stop:
+                    result: T = stop.value
+                    return result
+                outcome = await self._take(step)
 
-    def task(self, task_id: str) -> wire.Task:
-        return self._run(operations.task(self.model, task_id))
+    return method
 
-    def wait(self, task_id: str, *, on_progress: OnProgress | None = None) -> wire.Task:
-        """Returns the task once it has ended, however it ended."""
-        return self._run(operations.wait(self.model, task_id, on_progress))
 
-    def cancel(self, task_id: str) -> wire.Task:
-        return self._run(operations.cancel(self.model, task_id))
+class Client(_Base[httpx.Client]):
+    """Talks to one model on a CoEn server. Every refusal raises `ClientError`."""
 
-    def versions(self) -> wire.Versions:
-        return self._run(operations.versions(self.model))
+    _open = httpx.Client
 
-    def rollback(self, version: int | None = None) -> int:
-        """Activates `version`, by default the active one's parent, and returns its number."""
-        return self._run(operations.rollback(self.model, version)).active
+    health = _blocking(operations.health)
+    models = _blocking(operations.models)
+    classify = _blocking(operations.classify)
+    submit = _blocking(operations.submit)
+    learn = _blocking(operations.learn)
+    correct = _blocking(operations.correct)
+    edit = _blocking(operations.edit)
+    import_version = _blocking(operations.import_version)
+    export_version = _blocking(operations.export_version)
+    task = _blocking(operations.task)
+    tasks = _blocking(operations.tasks)
+    cancel = _blocking(operations.cancel)
+    wait = _blocking(operations.wait)
+    versions = _blocking(operations.versions)
+    version = _blocking(operations.version)
+    diff = _blocking(operations.diff)
+    images = _blocking(operations.images)
+    history = _blocking(operations.history)
+    rollback = _blocking(operations.rollback)
+    purge = _blocking(operations.purge)
+    prune = _blocking(operations.prune)
+    delete = _blocking(operations.delete)
 
     def close(self) -> None:
         self._http.close()
@@ -89,70 +125,45 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, operation: Operation[T]) -> T:
-        response = None
-        with closing(operation), _reaching(self._http.base_url):
-            while isinstance(step := _advance(operation, response), Request | Pause):
-                if isinstance(step, Pause):
-                    time.sleep(step.seconds)
-                else:
-                    response = self._http.request(
-                        step.method, step.path, content=step.upload, **step.options
-                    )
-        return step
+    def _take(self, step: Step) -> object:
+        if isinstance(step, Pause):
+            time.sleep(step.seconds)
+            return None
+        if not isinstance(step, Request):
+            return step()
+        try:
+            return self._http.request(step.method, step.path, **step.options)
+        except httpx.TransportError as error:
+            return error
 
 
-class AsyncClient:
+class AsyncClient(_Base[httpx.AsyncClient]):
     """`Client`, for asyncio."""
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        model: str = "default",
-        *,
-        key: str | None = None,
-        timeout: float = 300,
-    ) -> None:
-        self.model = model
-        self._http = httpx.AsyncClient(**_http_options(url, key, timeout))
+    _open = httpx.AsyncClient
 
-    async def health(self) -> wire.Health:
-        return await self._run(operations.health())
-
-    async def models(self) -> list[str]:
-        return (await self._run(operations.models())).models
-
-    async def classify(
-        self,
-        images: ImageSource | Iterable[ImageSource],
-        *,
-        top_k: int | None = None,
-        version: int | None = None,
-    ) -> wire.Classification:
-        return await self._run(operations.classify(self.model, images, top_k, version))
-
-    async def learn(
-        self, source: Source, *, recipe: str | None = None, on_progress: OnProgress | None = None
-    ) -> wire.Task:
-        return await self._run(operations.learn(self.model, source, recipe, on_progress))
-
-    async def submit(self, source: Source, *, recipe: str | None = None) -> wire.Task:
-        return await self._run(operations.submit(self.model, source, recipe))
-
-    async def task(self, task_id: str) -> wire.Task:
-        return await self._run(operations.task(self.model, task_id))
-
-    async def wait(self, task_id: str, *, on_progress: OnProgress | None = None) -> wire.Task:
-        return await self._run(operations.wait(self.model, task_id, on_progress))
-
-    async def cancel(self, task_id: str) -> wire.Task:
-        return await self._run(operations.cancel(self.model, task_id))
-
-    async def versions(self) -> wire.Versions:
-        return await self._run(operations.versions(self.model))
-
-    async def rollback(self, version: int | None = None) -> int:
-        return (await self._run(operations.rollback(self.model, version))).active
+    health = _awaitable(operations.health)
+    models = _awaitable(operations.models)
+    classify = _awaitable(operations.classify)
+    submit = _awaitable(operations.submit)
+    learn = _awaitable(operations.learn)
+    correct = _awaitable(operations.correct)
+    edit = _awaitable(operations.edit)
+    import_version = _awaitable(operations.import_version)
+    export_version = _awaitable(operations.export_version)
+    task = _awaitable(operations.task)
+    tasks = _awaitable(operations.tasks)
+    cancel = _awaitable(operations.cancel)
+    wait = _awaitable(operations.wait)
+    versions = _awaitable(operations.versions)
+    version = _awaitable(operations.version)
+    diff = _awaitable(operations.diff)
+    images = _awaitable(operations.images)
+    history = _awaitable(operations.history)
+    rollback = _awaitable(operations.rollback)
+    purge = _awaitable(operations.purge)
+    prune = _awaitable(operations.prune)
+    delete = _awaitable(operations.delete)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -163,56 +174,13 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run(self, operation: Operation[T]) -> T:
-        with _reaching(self._http.base_url):
-            # The first step may pack a whole folder, which must not block the event loop.
-            step = await asyncio.to_thread(_advance, operation, None)
-            with closing(operation):
-                while isinstance(step, Request | Pause):
-                    response = None
-                    if isinstance(step, Pause):
-                        await asyncio.sleep(step.seconds)
-                    else:
-                        content = _chunks(step.upload) if step.upload else None
-                        response = await self._http.request(
-                            step.method, step.path, content=content, **step.options
-                        )
-                    step = _advance(operation, response)
-        return step
-
-
-def _http_options(url: str, key: str | None, timeout: float) -> dict[str, Any]:
-    url = url if "://" in url else f"http://{url}"
-    try:
-        host = httpx.URL(url).host
-    except httpx.InvalidURL as error:
-        raise ClientError(f"{url!r} is not a URL: {error}") from None
-    return {
-        "base_url": url,
-        "headers": {"Authorization": f"Bearer {key}"} if key else {},
-        "timeout": timeout,
-        # Images meant for this machine must not leave it through HTTP_PROXY.
-        "trust_env": host not in ("127.0.0.1", "localhost", "::1"),
-    }
-
-
-def _advance(operation: Operation[T], response: httpx.Response | None) -> Request | Pause | T:
-    try:
-        return operation.send(response)
-    except StopIteration as stop:
-        result: T = stop.value
-        return result
-
-
-@contextmanager
-def _reaching(url: httpx.URL) -> Iterator[None]:
-    try:
-        yield
-    except httpx.TransportError as error:
-        cause = str(error) or type(error).__name__
-        raise ClientError(f"No answer from {url} ({cause}). Is `coen serve` running?") from error
-
-
-async def _chunks(stream: IO[bytes]) -> AsyncIterator[bytes]:
-    while chunk := await asyncio.to_thread(stream.read, 2**20):
-        yield chunk
+    async def _take(self, step: Step) -> object:
+        if isinstance(step, Pause):
+            await asyncio.sleep(step.seconds)
+            return None
+        if not isinstance(step, Request):
+            return await asyncio.to_thread(step)
+        try:
+            return await self._http.request(step.method, step.path, **step.options)
+        except httpx.TransportError as error:
+            return error

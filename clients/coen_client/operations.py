@@ -1,77 +1,49 @@
-"""Each call to the API as a generator that does no network I/O, for both clients to drive."""
+"""Each call of the clients. Both offer these as methods, less `model`."""
 
-import io
-import tarfile
-import tempfile
-from collections.abc import Callable, Generator, Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
-import httpx
-from pydantic import BaseModel, ValidationError
-
-from coen_client import wire
+from coen_client import packing, wire
+from coen_client.packing import Source
+from coen_client.steps import ClientError, Operation, Pause, Reply, Request, call, fetch
 
 IMAGES_PER_REQUEST = 64
 BYTES_PER_REQUEST = 32 * 2**20
 POLL_SECONDS = 0.25
 
 ImageSource = str | PathLike[str] | bytes
-Source = str | PathLike[str] | bytes
-"""A folder, an archive, or an archive's bytes."""
 OnProgress = Callable[[wire.Task], None]
 
 
-class ClientError(Exception):
-    """The server refused, or could not be reached, in which case `status` is None."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
+def health(model: str) -> Operation[wire.Health]:
+    return _get("/health", wire.Health)
 
 
-@dataclass(frozen=True)
-class Request:
-    method: str
-    path: str
-    options: dict[str, Any] = field(default_factory=dict)
-    """Keyword arguments for httpx."""
-    upload: IO[bytes] | None = None
-
-
-@dataclass(frozen=True)
-class Pause:
-    seconds: float
-
-
-T = TypeVar("T")
-Reply = TypeVar("Reply", bound=BaseModel)
-Operation = Generator[Request | Pause, httpx.Response | None, T]
-
-
-def health() -> Operation[wire.Health]:
-    return _call(Request("GET", "/health"), wire.Health)
-
-
-def models() -> Operation[wire.Models]:
-    return _call(Request("GET", "/v1/models"), wire.Models)
+def models(model: str) -> Operation[list[str]]:
+    return (yield from _get("/v1/models", wire.Models)).models
 
 
 def classify(
-    model: str, images: ImageSource | Iterable[ImageSource], top_k: int | None, version: int | None
+    model: str,
+    images: ImageSource | Iterable[ImageSource],
+    *,
+    top_k: int | None = None,
+    version: int | None = None,
 ) -> Operation[wire.Classification]:
+    """Any number of images, as paths or bytes. A bad one gets an `Error` in its place."""
     sources = iter([images] if isinstance(images, str | PathLike | bytes) else images)
     parts = []
-    while chunk := _next_chunk(sources):
+    while chunk := (yield partial(_next_chunk, sources)):
         files = [("files", ("image", data)) for data in chunk]
         options = {"files": files, "params": _given(top_k=top_k, version=version)}
-        request = Request("POST", _path(model, "classify"), options)
-        parts.append((yield from _call(request, wire.Classification)))
+        request = Request("POST", _path(model, "classify"), options, repeatable=True)
+        parts.append((yield from call(request, wire.Classification)))
         version = parts[0].version  # One version answers for all, whatever goes live meanwhile.
     if not parts:
         raise ClientError("There are no images to classify.")
@@ -79,28 +51,104 @@ def classify(
     return parts[0].model_copy(update={"results": results})
 
 
-def submit(model: str, source: Source, recipe: str | None) -> Operation[wire.Task]:
-    with ExitStack() as stack:
-        if isinstance(source, bytes):
-            upload: IO[bytes] = io.BytesIO(source)
-        elif Path(source).is_dir():
-            upload = stack.enter_context(tempfile.TemporaryFile())
-            _pack(Path(source), upload)
-        else:
-            upload = stack.enter_context(Path(source).open("rb"))
-        request = Request("POST", _path(model, "tasks"), {"params": _given(recipe=recipe)}, upload)
-        return (yield from _call(request, wire.Task))
+def submit(
+    model: str,
+    source: Source,
+    *,
+    recipe: str | None = None,
+    replace: bool = False,
+    activate: bool = True,
+) -> Operation[wire.Task]:
+    """Returns once the server has the upload safe. Called again, a large upload resumes."""
+    return _upload(
+        model, "tasks", source, _given(recipe=recipe, replace=replace, activate=activate)
+    )
+
+
+def learn(
+    model: str,
+    source: Source,
+    *,
+    recipe: str | None = None,
+    replace: bool = False,
+    activate: bool = True,
+    on_progress: OnProgress | None = None,
+) -> Operation[wire.Task]:
+    """Submits a folder or archive, and waits until it is learnt. Check `activated`."""
+    submitting = submit(model, source, recipe=recipe, replace=replace, activate=activate)
+    return _succeeding(model, submitting, on_progress)
+
+
+def correct(
+    model: str, image: ImageSource, label: str, *, name: str | None = None
+) -> Operation[wire.Task]:
+    """Teaches one image, which from then on gets `label`."""
+    if not isinstance(image, bytes):
+        name = name or Path(image).name.encode(errors="replace").decode()
+        image = yield Path(image).read_bytes
+    options = {"content": image, "params": _given(label=label, name=name)}
+    request = Request("POST", _path(model, "corrections"), options)
+    return (yield from _succeeding(model, call(request, wire.Task)))
+
+
+def edit(
+    model: str,
+    *,
+    drop_tasks: list[str | int] | None = None,
+    apply_tasks: list[str | int] | None = None,
+    drop_images: list[str] | None = None,
+    drop_labels: list[str] | None = None,
+    relabel: Mapping[str, str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    merge: Mapping[str, str] | None = None,
+    activate: bool = True,
+) -> Operation[wire.Task]:
+    """Changes what was learnt, in the order of these arguments, as one new version."""
+    changes = _given(
+        drop_tasks=drop_tasks,
+        apply_tasks=apply_tasks,
+        drop_images=drop_images,
+        drop_labels=drop_labels,
+        relabel=relabel and dict(relabel),
+        rename=rename and dict(rename),
+        merge=merge and dict(merge),
+    )
+    options = {"json": changes, "params": {"activate": activate}}
+    return _succeeding(model, call(Request("POST", _path(model, "edits"), options), wire.Task))
+
+
+def import_version(model: str, source: Source, *, activate: bool = True) -> Operation[wire.Task]:
+    """Adds an exported version, whole, as this model's next."""
+    return _succeeding(model, _upload(model, "imports", source, {"activate": activate}))
+
+
+def export_version(
+    model: str, target: str | PathLike[str], version: int | None = None
+) -> Operation[int]:
+    """Writes a version, by default the active one, to one file. Returns its number."""
+    version = version or (yield from _active(model))
+    path = _path(model, "versions", str(version), "export")
+    data = yield from fetch(Request("GET", path, repeatable=True))
+    yield partial(Path(target).write_bytes, data)
+    return version
 
 
 def task(model: str, task_id: str) -> Operation[wire.Task]:
-    return _call(Request("GET", _path(model, "tasks", task_id)), wire.Task)
+    return _get(_path(model, "tasks", task_id), wire.Task)
+
+
+def tasks(model: str) -> Operation[list[wire.Task]]:
+    return (yield from _get(_path(model, "tasks"), wire.Tasks)).tasks
 
 
 def cancel(model: str, task_id: str) -> Operation[wire.Task]:
-    return _call(Request("DELETE", _path(model, "tasks", task_id)), wire.Task)
+    return call(Request("DELETE", _path(model, "tasks", task_id), repeatable=True), wire.Task)
 
 
-def wait(model: str, task_id: str, on_progress: OnProgress | None) -> Operation[wire.Task]:
+def wait(
+    model: str, task_id: str, *, on_progress: OnProgress | None = None
+) -> Operation[wire.Task]:
+    """Returns the task once it has ended, however it ended."""
     pause = POLL_SECONDS / 8  # A small task is done before a whole pause would be.
     while True:
         status = yield from task(model, task_id)
@@ -112,38 +160,104 @@ def wait(model: str, task_id: str, on_progress: OnProgress | None) -> Operation[
         pause = min(1.5 * pause, POLL_SECONDS)
 
 
-def learn(
-    model: str, source: Source, recipe: str | None, on_progress: OnProgress | None
+def versions(model: str) -> Operation[wire.Versions]:
+    return _get(_path(model, "versions"), wire.Versions)
+
+
+def version(model: str, version: int | None = None) -> Operation[wire.VersionDetail]:
+    """One version with its report, by default the active one."""
+    version = version or (yield from _active(model))
+    return (yield from _get(_path(model, "versions", str(version)), wire.VersionDetail))
+
+
+def diff(model: str, a: int, b: int) -> Operation[wire.Diff]:
+    return _get(_path(model, "diff"), wire.Diff, a=a, b=b)
+
+
+def images(
+    model: str,
+    *,
+    label: str | None = None,
+    task: str | int | None = None,
+    version: int | None = None,
+) -> Operation[list[wire.Image]]:
+    """What a version holds embeddings of, by name."""
+    listing = _get(_path(model, "images"), wire.Images, label=label, task=task, version=version)
+    return (yield from listing).images
+
+
+def history(model: str) -> Operation[list[wire.Event]]:
+    return (yield from _get(_path(model, "history"), wire.History)).events
+
+
+def rollback(model: str, version: int | None = None) -> Operation[int]:
+    """Activates `version`, by default the active one's parent, and returns its number."""
+    # Going to the parent twice would end at the grandparent.
+    options, repeatable = {"json": _given(version=version)}, version is not None
+    request = Request("POST", _path(model, "rollback"), options, repeatable)
+    return (yield from call(request, wire.Active)).active
+
+
+def purge(model: str, *, dry_run: bool = False) -> Operation[list[int]]:
+    """Removes for good every version that holds an image which the active one has dropped."""
+    request = Request("POST", _path(model, "purge"), {"params": {"dry_run": dry_run}})
+    return (yield from call(request, wire.Removed)).versions
+
+
+def prune(
+    model: str, versions: Iterable[int] = (), *, keep: int | None = None, dry_run: bool = False
+) -> Operation[list[int]]:
+    """Removes for good the given versions, or all but the active and the `keep` newest."""
+    options = {"json": {"versions": list(versions), "keep": keep}, "params": {"dry_run": dry_run}}
+    return (yield from call(Request("POST", _path(model, "prune"), options), wire.Removed)).versions
+
+
+def delete(model: str) -> Operation[list[int]]:
+    """Removes the model for good, with all its versions and its history."""
+    return (yield from call(Request("DELETE", _path(model)), wire.Removed)).versions
+
+
+def _upload(model: str, route: str, source: Source, params: dict[str, Any]) -> Operation[wire.Task]:
+    parts = packing.parts_of(source)
+    part = yield partial(next, parts)
+    options = {"content": part, "params": params}
+    if len(part) == packing.PART_BYTES:
+        held = set((yield from _get(_path(model, "parts"), wire.HeldParts)).parts)
+        hashes = []
+        while part:
+            hashes.append((yield partial(hashlib.sha256, part)).hexdigest())
+            if hashes[-1] not in held:
+                path = _path(model, "parts", hashes[-1])
+                yield from fetch(Request("PUT", path, {"content": part}, repeatable=True))
+            part = yield partial(next, parts, b"")
+        options = {"json": {"parts": hashes}, "params": {**params, "in_parts": True}}
+    return (yield from call(Request("POST", _path(model, route), options), wire.Task))
+
+
+def _succeeding(
+    model: str, submitting: Operation[wire.Task], on_progress: OnProgress | None = None
 ) -> Operation[wire.Task]:
-    accepted = yield from submit(model, source, recipe)
-    finished = yield from wait(model, accepted.id, on_progress)
+    accepted = yield from submitting
+    finished = yield from wait(model, accepted.id, on_progress=on_progress)
     if finished.state != "succeeded":
         raise ClientError(finished.error or f"The task was {finished.state}.")
     return finished
 
 
-def versions(model: str) -> Operation[wire.Versions]:
-    return _call(Request("GET", _path(model, "versions")), wire.Versions)
+def _active(model: str) -> Operation[int]:
+    if (active := (yield from versions(model)).active) is None:
+        raise ClientError(f"The model {model!r} has no active version. Name a version.")
+    return active
 
 
-def rollback(model: str, version: int | None) -> Operation[wire.Active]:
-    request = Request("POST", _path(model, "rollback"), {"json": _given(version=version)})
-    return _call(request, wire.Active)
-
-
-def _call(request: Request, reply: type[Reply]) -> Operation[Reply]:
-    response = yield request
-    assert response is not None
-    try:
-        if response.is_success:
-            return reply.model_validate_json(response.content)
-        message = wire.Error.model_validate_json(response.content).error
-    except ValidationError:
-        message = f"{response.url} did not answer as CoEn does: {response.text[:200]!r}"
-    raise ClientError(message, response.status_code)
+def _get(path: str, reply: type[Reply], **params: object) -> Operation[Reply]:
+    return call(Request("GET", path, {"params": _given(**params)}, repeatable=True), reply)
 
 
 def _path(model: str, *rest: str) -> str:
+    # URLs drop these segments, which would turn the call into another.
+    if odd := {model, *rest} & {"", ".", ".."}:
+        raise ClientError(f"{odd.pop()!r} cannot name a model or a task.")
     return "/v1/models/" + "/".join(quote(part, safe="") for part in (model, *rest))
 
 
@@ -151,21 +265,10 @@ def _given(**values: object) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _next_chunk(sources: Iterable[ImageSource]) -> list[bytes]:
+def _next_chunk(sources: Iterator[ImageSource]) -> list[bytes]:
     chunk = []
     for source in islice(sources, IMAGES_PER_REQUEST):
         chunk.append(source if isinstance(source, bytes) else Path(source).read_bytes())
         if sum(map(len, chunk)) >= BYTES_PER_REQUEST:
             break
     return chunk
-
-
-def _pack(folder: Path, archive: IO[bytes]) -> None:
-    """Uncompressed, since images already are. Hidden files never leave the machine."""
-
-    def visible(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        return None if Path(member.name).name.startswith(".") else member
-
-    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-        tar.add(folder, arcname=".", filter=visible)
-    archive.seek(0)

@@ -1,10 +1,14 @@
 """The JSON that the HTTP API sends and receives."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from coen_client.reports import Kind, LabelReport, Report
+
+SHA256 = r"^[0-9a-f]{64}$"
+Number = Annotated[int, Field(ge=1, lt=2**31)]
 TaskState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
@@ -13,7 +17,8 @@ class Error(BaseModel):
 
 
 class Health(BaseModel):
-    status: Literal["ok"] = "ok"
+    status: Literal["ok", "degraded"]
+    problem: str | None = Field(description="Why this replica's answers may be stale.")
     device: str
     engine: str
     backbone: str
@@ -26,6 +31,8 @@ class Score(BaseModel):
 
 class Prediction(Score):
     top: list[Score] = Field(description="The `top_k` likeliest labels, best first.")
+    unknown: bool = Field(description="The image is like nothing that was taught.")
+    familiarity: float = Field(description="The cosine to the nearest class, behind `unknown`.")
 
 
 class Classification(BaseModel):
@@ -37,54 +44,38 @@ class Classification(BaseModel):
     )
 
 
-class Transfer(BaseModel):
-    """ToP's decision. Risks are mean negative log-likelihoods of held-out images."""
-
-    passed: bool | None = Field(description="Null where ToP did not run.")
-    reason: str
-    matched_entry: int | None
-    pool_risk: float | None
-    fresh_risk: float | None
-    standard_error: float | None = Field(description="Of the paired difference of the risks.")
-    key_distance: float | None = Field(description="At most 1 where the task is near the key.")
-
-
-class Enhancement(BaseModel):
-    sources: list[int] = Field(description="The entries that were merged.")
-    weights: list[float]
-
-
-class Skipped(BaseModel):
-    name: str
-    reason: str
-
-
-class Report(BaseModel):
-    transfer: Transfer
-    enhancement: Enhancement | None
-    trained_entry: int | None
-    images: int = Field(description="Learnt by this task, the relabelled ones included.")
-    already_held: int
-    relabelled: int
-    labels: list[str]
-    new_labels: list[str]
-    skipped: list[Skipped]
-    seconds: float
-
-
 class Task(BaseModel):
     id: str
+    kind: Kind
+    accepted: datetime
     state: TaskState
     progress: float = Field(description="From 0 to 1.")
     stage: str | None
     version: int | None
-    activated: bool | None = Field(description="False if a rollback overtook the task.")
+    activated: bool | None = Field(
+        description="False if it was held back, or a rollback overtook it."
+    )
+    notice: str | None = Field(description="Why the version is not live, and how to activate it.")
     error: str | None
     report: Report | None
 
     @property
     def finished(self) -> bool:
         return self.state not in ("queued", "running")
+
+
+class Tasks(BaseModel):
+    tasks: list[Task]
+
+
+class Parts(BaseModel):
+    """The SHA-256 of each slice of an archive, in order."""
+
+    parts: list[Annotated[str, Field(pattern=SHA256)]] = Field(min_length=1, max_length=1000)
+
+
+class HeldParts(BaseModel):
+    parts: list[str]
 
 
 class Version(BaseModel):
@@ -95,6 +86,16 @@ class Version(BaseModel):
     task: str
     recipe: str
     created: datetime
+    kind: Kind
+    images: int
+    accuracy: float | None
+    held_back: str | None
+
+
+class VersionDetail(Version):
+    backbone: str
+    engine: str
+    report: Report
 
 
 class Versions(BaseModel):
@@ -106,9 +107,7 @@ class Rollback(BaseModel):
     # A misspelt field must not be taken for "go to the parent".
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    version: int | None = Field(
-        default=None, ge=1, lt=2**31, description="By default, the active version's parent."
-    )
+    version: Number | None = Field(default=None, description="Default: the active one's parent.")
 
 
 class Active(BaseModel):
@@ -117,3 +116,59 @@ class Active(BaseModel):
 
 class Models(BaseModel):
     models: list[str]
+
+
+class Prune(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    versions: list[Number] = []
+    keep: int | None = Field(default=None, ge=0)
+
+
+class Removed(BaseModel):
+    versions: list[int]
+
+
+class Image(BaseModel):
+    name: str
+    sha256: str
+    label: str
+    task: str
+
+
+class Images(BaseModel):
+    images: list[Image]
+
+
+class LabelDiff(BaseModel):
+    label: str
+    a: LabelReport | None
+    b: LabelReport | None
+
+
+class Diff(BaseModel):
+    a: int
+    b: int
+    accuracy: tuple[float | None, float | None]
+    pool_size: tuple[int, int]
+    added_labels: list[str]
+    removed_labels: list[str]
+    added_images: int
+    removed_images: int
+    relabelled_images: int
+    labels: list[LabelDiff]
+
+
+class Event(BaseModel):
+    time: datetime
+    actor: str | None = Field(description="The name of the key that acted.")
+    action: str = Field(
+        description="submit, cancel or fail of a task; learn, correct, edit or import of a saved "
+        "version; activate, rollback or remove."
+    )
+    version: int | None = None
+    task: str | None = None
+
+
+class History(BaseModel):
+    events: list[Event]

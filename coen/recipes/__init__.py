@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from coen.errors import InvalidInputError
 from coen.prompt import Reader
-from coen.recipes.base import Recipe
+from coen.recipe import Recipe
 from coen.recipes.coen import Coen
 
 RECIPES: dict[str, Callable[[Reader], Recipe]] = {"coen": Coen}

@@ -2,27 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from coen import equations, transfer
-from coen.head import class_means, held_out
+from coen.classifier import PoolClassifier
+from coen.duplicates import group_near_duplicates
+from coen.head import FOLDS, class_means, held_out
+from coen.knowledge import UNPROMPTED, Knowledge
 from coen.memory import Example, Memory, number_labels, read_examples
 from coen.placement import Placement
 from coen.pool import Pool
-from coen.progress import Progress
 from coen.prompt import Reader
-from coen.recipes.base import Files, Learnt
+from coen.recipe import Files, Learnt
 from coen.report import Enhancement, Outcome, Transfer
-from coen.task import Batch
+from coen.task import Batch, Task
 from coen.training import BATCH_SIZE, train_prompt
 from coen.waiting import WaitingRoom
-
-UNPROMPTED = 0
-"""The id of the one entry that has no prompt. It holds what is too little to train on."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Settings:
     """The short fit of ToP's fresh prompt."""
     min_images: int = 40
     """A task with fewer is too small to test or to train on."""
+    correction_images: int = 16
+    """A task of at most this many is a correction: its very images get the labels it gave."""
     token_cache_bytes: int = 2 * 2**30
     """A larger task trains on a sample of this size."""
     seed: int = 0
@@ -51,19 +52,24 @@ class Coen:
     def held(self, parent: Files) -> dict[str, str]:
         return {example.sha256: example.label for example in read_examples(parent)}
 
-    def load(self, files: Files) -> Pool:
-        return Pool.from_files(files)
+    def load(self, files: Files) -> PoolClassifier:
+        return PoolClassifier.from_files(files)
 
-    def learn(self, parent: Files | None, batches: Iterator[Batch], progress: Progress) -> Learnt:
-        lesson = _Lesson(self, parent, progress)
+    def learn(self, parent: Files | None, task: Task) -> tuple[Learnt, Outcome]:
+        before = Knowledge.from_files(parent) if parent else Knowledge.empty(self.reader.width)
+        lesson = _Lesson(self, before.memory, Pool.from_files(parent) if parent else None, task)
         outcome = Outcome(transfer=Transfer(passed=None, reason="The task holds no new image."))
-        added = []
+        after, batches = before, task.batches()
         if sample := self._sample(batches):
             outcome, placement, embedded = lesson.study(sample)
             added = [embedded, *(placement.embed(self.reader, batch) for batch in batches)]
-        progress.advance("fitting heads")
-        memory, pool = lesson.refit(added)
-        return Learnt(pool.to_files() | memory.to_files(), pool.labels, len(pool.entries), outcome)
+            after = after.adding(Memory.join(added), lesson.trained)
+        task.progress.advance("fitting heads")
+        if task.replace:
+            after = after.replacing(task.usable)
+        if len(task.usable) <= self.settings.correction_images:
+            after = after.pinning(task.usable)
+        return after.settle(before), outcome
 
     def _sample(self, batches: Iterator[Batch]) -> Batch | None:
         """The task's first images, as many as the token cache holds."""
@@ -77,11 +83,9 @@ class Coen:
 class _Lesson:
     """The learning of one task, on top of one version."""
 
-    def __init__(self, recipe: Coen, parent: Files | None, progress: Progress) -> None:
+    def __init__(self, recipe: Coen, memory: Memory, pool: Pool | None, task: Task) -> None:
         self.reader, self.settings, self.waiting = recipe.reader, recipe.settings, recipe.waiting
-        self.progress = progress
-        self.memory = Memory.from_files(parent) if parent else Memory.empty(self.reader.width)
-        self.pool = Pool.from_files(parent) if parent else None
+        self.memory, self.pool, self.progress = memory, pool, task.progress
         self.entries = self.pool.entries if self.pool else ()
         self.trained = {e.id: e.prompt for e in self.entries if e.prompt is not None}
         self.generator = torch.Generator().manual_seed(self.settings.seed + len(self.memory))
@@ -111,14 +115,6 @@ class _Lesson:
         reason = "The task has too few images or labels to test."
         result = Transfer(passed=None, reason=reason, matched_entry=int(embedded.entries.mode()[0]))
         return Outcome(transfer=result), placement, embedded
-
-    def refit(self, added: list[Memory]) -> tuple[Memory, Pool]:
-        """The next version's state. An image that was read again replaces what was held of it."""
-        replaced = self.memory.among([example for part in added for example in part.examples])
-        memory = Memory.join([self.memory[~replaced], *added])
-        touched = torch.cat([self.memory.entries[replaced], *(part.entries for part in added)])
-        unchanged = [entry for entry in self.entries if entry.id not in touched]
-        return memory, Pool.fit(memory, {UNPROMPTED: None, **self.trained}, unchanged)
 
     def _test_and_train(self, sample: Batch) -> tuple[Outcome, Placement, Memory]:
         """ToP passes, and the task joins the pool; or it fails, and an enhanced entry trains."""
@@ -151,13 +147,17 @@ class _Lesson:
                 return Outcome(transfer=result), placement, joined
             start, enhancement = self._enhance(class_means(sample.queries, targets))
 
-        rows = torch.arange(len(targets))
+        # One fold stays out of training, for the report and the temperature to be judged on.
+        groups = group_near_duplicates(sample.examples, sample.queries)
+        trained_on = groups % FOLDS != FOLDS - 1
+        rows = trained_on.nonzero()[:, 0]
         prompt = train(rows, start=start, steps=steps, stage="training a prompt")
         entry_id = max(self.trained, default=UNPROMPTED) + 1
         self.trained[entry_id] = prompt
         placement = Placement(entry_id, self.trained)
         outcome = Outcome(transfer=result, enhancement=enhancement, trained_entry=entry_id)
-        return outcome, placement, placement.embed(self.reader, sample)
+        embedded = replace(placement.embed(self.reader, sample), trained_on=trained_on)
+        return outcome, placement, embedded
 
     def _enhance(self, class_queries: Tensor) -> tuple[Tensor, Enhancement]:
         """The merged prompt. A merged key has no use here: an entry's key is its mean query."""

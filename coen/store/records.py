@@ -1,14 +1,15 @@
 """The JSON records of the store."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from coen.errors import DamagedStoreError
-from coen.report import Report
+from coen.report import Kind, Report
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+Action = Literal["activate", "rollback"]
 
 
 class Record(BaseModel):
@@ -52,11 +53,28 @@ class BackboneRecord(BaseModel):
         return f"{self.name} (weights {self.weights_sha256[:12]}, {self.preprocessing})"
 
 
+class Stamp(BaseModel):
+    """Who did something, and when."""
+
+    actor: str | None
+    """The key's name, where a key was used."""
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
 class Tag(Record):
-    """Gives a manifest its version number."""
+    """Names a version."""
 
     version: int
     manifest_sha256: Digest
+
+
+class Registration(Tag):
+    """Gives a manifest its number. It outlives the version, so the number is never reused."""
+
+    task: str
+    kind: Kind
+    saved: Stamp
+    removed: Stamp | None = None
 
 
 class Pointer(Tag):
@@ -64,6 +82,8 @@ class Pointer(Tag):
 
     generation: int
     """Rises with every move, so that going 3, 2, 3 does not look like standing still."""
+    action: Action
+    moved: Stamp
 
 
 class Draft(Record):

@@ -1,19 +1,19 @@
 """A model's versions: immutable manifests over shared, checksummed files, and one pointer."""
 
-import hashlib
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, suppress
 
-from coen.errors import DamagedStoreError, InvalidInputError, NotFoundError
-from coen.store.records import Draft, Manifest, Pointer, Tag
+from coen.errors import ConflictError, DamagedStoreError, InvalidInputError, NotFoundError
+from coen.store.blobs import Blobs
+from coen.store.records import Action, Draft, Manifest, Pointer, Registration, Stamp, Tag
 from coen.store.storage import Storage
 
 _MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
 def model_names(storage: Storage) -> list[str]:
-    return [name for name in storage.names("models") if _MODEL_NAME.fullmatch(name)]
+    return [name for name in storage.folders("models") if _MODEL_NAME.fullmatch(name)]
 
 
 def model_prefix(model: str) -> str:
@@ -26,120 +26,240 @@ def model_prefix(model: str) -> str:
 
 
 class Versions:
+    """Reading takes no lock. Every change holds the model's lock, and so happens in some order."""
+
     def __init__(self, storage: Storage, model: str) -> None:
         self.model = model
         self._storage = storage
         self._prefix = model_prefix(model)
+        self._pointer_key = f"{self._prefix}/active.json"
+        self.blobs = Blobs(storage, f"{self._prefix}/files")
 
     def pointer(self) -> Pointer | None:
-        data = self._storage.read(f"{self._prefix}/active.json")
+        data = self._storage.read(self._pointer_key)
         return None if data is None else Pointer.from_bytes(data)
 
     def active(self) -> Pointer:
         pointer = self.pointer()
         if pointer is None:
+            self.check_exists()
             raise NotFoundError(
-                f"The model {self.model!r} has learnt nothing yet. Teach it a task first."
+                f"The model {self.model!r} has no active version. Roll back to one to activate it."
             )
         return pointer
 
-    def active_manifest(self) -> Manifest | None:
-        pointer = self.pointer()
-        return self.manifest(pointer) if pointer else None
+    def check_exists(self) -> None:
+        if not self.numbers():
+            raise NotFoundError(
+                f"The model {self.model!r} has learnt nothing yet. Teach it a task first."
+            )
+
+    def tag(self, version: int | None) -> Tag:
+        """A kept version, by default the active one."""
+        if version is None:
+            return self.active()
+        if (registration := self._registration(version)).removed:
+            raise NotFoundError(f"Version {version} was pruned or purged. Name another version.")
+        return registration
 
     def manifest(self, tag: Tag) -> Manifest:
-        return Manifest.from_bytes(self._read(tag.manifest_sha256))
+        return Manifest.from_bytes(self.blobs.read(tag.manifest_sha256))
 
-    def tag(self, version: int) -> Tag:
-        data = self._storage.read(f"{self._prefix}/versions/{version}.json")
+    def version(self, version: int | None) -> Manifest:
+        return self.manifest(self.tag(version))
+
+    def files(self, manifest: Manifest) -> Mapping[str, bytes]:
+        return self.blobs.named(manifest.files)
+
+    def numbers(self) -> list[int]:
+        """Of every version there has been."""
+        return self._numbered("versions")
+
+    def registrations(self, after: int = 0) -> list[Registration]:
+        found = []
+        for version in self.numbers():
+            with suppress(DamagedStoreError):  # One damaged version must not hide the rest.
+                found += [self._registration(version)] if version > after else []
+        return found
+
+    def manifests(self) -> list[Manifest]:
+        """Of every kept version that is whole."""
+        found = []
+        for registration in self.registrations():
+            with suppress(DamagedStoreError):
+                found += [] if registration.removed else [self.manifest(registration)]
+        return found
+
+    def find_task(self, task: str | int) -> Registration:
+        """By the task's id, or by the number of the version that it made."""
+        if re.fullmatch(r"[0-9]{1,9}", str(task)):
+            return self._registration(int(task))
+        for registration in self.registrations():
+            if registration.task == task:
+                return registration
+        raise NotFoundError(f"No version of the model {self.model!r} was made by a task {task!r}.")
+
+    def moves(self) -> list[Pointer]:
+        """Every state of the pointer, oldest first."""
+        keys = [f"{self._prefix}/moves/{number}.json" for number in self._numbered("moves")]
+        found = {}
+        for data in filter(None, map(self._storage.read, [*keys, self._pointer_key])):
+            with suppress(DamagedStoreError):
+                pointer = Pointer.from_bytes(data)
+                found[pointer.generation] = pointer
+        return list(found.values())
+
+    def lock(self) -> AbstractContextManager[object]:
+        return self._storage.exclusive(f"model-{self.model}")
+
+    def add(
+        self, draft: Draft, files: Mapping[str, bytes], base: Pointer | None, actor: str | None
+    ) -> Manifest:
+        """Saves a version under the next number, without activating it. A task saves only one."""
+        try:
+            # Most of the writing happens before the lock, so that a rollback need not wait for it.
+            digests = {name: self.blobs.write(data) for name, data in files.items()}
+            with self.lock():
+                for registration in self.registrations(after=base.version if base else 0):
+                    if registration.task == draft.task:
+                        return self.manifest(registration)
+                present = self.blobs.digests()  # A prune may have swept some away meanwhile.
+                for name in (name for name, digest in digests.items() if digest not in present):
+                    self.blobs.write(files[name])
+                return self._register(draft, digests, base, actor)
+        except (OSError, NotFoundError):
+            with suppress(OSError, DamagedStoreError), self.lock():
+                self._sweep()  # What was written must not keep the disk full.
+            raise
+
+    def activate(self, manifest: Manifest, actor: str | None) -> bool:
+        """Makes a new version live, unless the pointer has moved since its learning began."""
+        with self.lock():
+            seen = self._storage.read(self._pointer_key)
+            generation = Pointer.from_bytes(seen).generation if seen else 0
+            if generation == manifest.parent_generation:
+                self._move(seen, self.tag(manifest.version), "activate", actor)
+                return True
+        return any(m.version == manifest.version and m.action == "activate" for m in self.moves())
+
+    def roll_back(
+        self, version: int | None, actor: str | None, check: Callable[[Manifest], None]
+    ) -> int:
+        """Activates `version`, or the active one's parent, if it is whole and passes `check`."""
+        self.tag(version)  # A model that does not exist gets no lock file.
+        with self.lock():
+            version = self.version(None).parent if version is None else version
+            if version is None:
+                raise ConflictError("The active version has no parent. Name a version to go to.")
+            tag = self.tag(version)
+            check(manifest := self.manifest(tag))
+            for digest in manifest.files.values():
+                self.blobs.read(digest)
+            self._move(self._storage.read(self._pointer_key), tag, "rollback", actor)
+            return version
+
+    def remove(self, choose: Callable[[], Collection[int]], actor: str | None) -> list[int]:
+        """Deletes the versions that `choose` names once locked, and the files only they used."""
+        with self.lock():
+            doomed, pointer = sorted(set(choose())), self.pointer()
+            if pointer and pointer.version in doomed:
+                raise ConflictError(f"Version {pointer.version} is active. Roll back first.")
+            registrations = [self._registration(version) for version in doomed]
+            registrations = [r for r in registrations if not r.removed]
+            self._in_use(besides=doomed)  # Raises now, if it would not be able to sweep.
+            for old in registrations:
+                new = old.model_copy(update={"removed": Stamp(actor=actor)})
+                self._swap(self._version_key(old.version), old.to_bytes(), new.to_bytes())
+            self._sweep()
+        return [registration.version for registration in registrations]
+
+    def delete(self) -> None:
+        """Deletes all that the model has. Call it with the lock held."""
+        self._storage.delete(self._pointer_key)
+        folders = self._storage.folders(self._prefix)
+        # While it has versions the model is listed, so a delete that a crash cut can be repeated.
+        for folder in sorted(folders, key=lambda folder: folder == "versions"):
+            for name in self._storage.files(f"{self._prefix}/{folder}"):
+                self._storage.delete(f"{self._prefix}/{folder}/{name}")
+
+    def _register(
+        self, draft: Draft, digests: dict[str, str], base: Pointer | None, actor: str | None
+    ) -> Manifest:
+        # A version built on a purged one would bring back what was purged.
+        if base and self.tag(base.version).manifest_sha256 != base.manifest_sha256:
+            raise NotFoundError("The model was deleted while it was learning. Send the task again.")
+        manifest = Manifest(
+            **dict(draft),
+            version=max(self.numbers(), default=0) + 1,
+            parent=base.version if base else None,
+            parent_generation=base.generation if base else 0,
+            files=digests,
+        )
+        registration = Registration(
+            version=manifest.version,
+            manifest_sha256=self.blobs.write(manifest.to_bytes()),
+            task=draft.task,
+            kind=draft.report.kind,
+            saved=Stamp(actor=actor),
+        )
+        self._swap(self._version_key(manifest.version), None, registration.to_bytes())
+        return manifest
+
+    def _move(self, seen: bytes | None, tag: Tag, action: Action, actor: str | None) -> None:
+        try:
+            last = Pointer.from_bytes(seen) if seen else None
+        except DamagedStoreError:
+            # A rollback mends a damaged pointer, whose generation came after the last kept move.
+            generation = max(self._numbered("moves"), default=0) + 1
+        else:
+            if last and last.version == tag.version:
+                return
+            generation = last.generation if last else 0
+            if seen:
+                self._storage.swap(f"{self._prefix}/moves/{generation}.json", None, seen)
+        moved = Pointer(
+            version=tag.version,
+            manifest_sha256=tag.manifest_sha256,
+            generation=generation + 1,
+            action=action,
+            moved=Stamp(actor=actor),
+        )
+        self._swap(self._pointer_key, seen, moved.to_bytes())
+
+    def _swap(self, key: str, expected: bytes | None, data: bytes) -> None:
+        # On object storage a lock can expire under a stalled holder, which this then stops.
+        if not self._storage.swap(key, expected, data):
+            raise ConflictError("Another process changed the model meanwhile. Try again.")
+
+    def _in_use(self, besides: Collection[int] = ()) -> set[str]:
+        digests = set()
+        for version in set(self.numbers()).difference(besides):
+            try:
+                if not (registration := self._registration(version)).removed:
+                    digests |= {registration.manifest_sha256}
+                    digests |= set(self.manifest(registration).files.values())
+            except DamagedStoreError:
+                raise DamagedStoreError(
+                    f"Version {version} is damaged, so the files that it needs are unknown. "
+                    "Restore it from a backup, or prune it by its number."
+                ) from None
+        return digests
+
+    def _sweep(self) -> None:
+        for digest in self.blobs.digests() - self._in_use():
+            self.blobs.delete(digest)
+
+    def _registration(self, version: int) -> Registration:
+        data = self._storage.read(self._version_key(version))
         if data is None:
             raise NotFoundError(
                 f"The model {self.model!r} has no version {version}. List its versions to see all."
             )
-        return Tag.from_bytes(data)
+        return Registration.from_bytes(data)
 
-    def history(self) -> list[Manifest]:
-        """Every version whose manifest is whole: one damaged version must not hide the rest."""
-        manifests = []
-        for version in self.numbers():
-            with suppress(DamagedStoreError):
-                manifests.append(self.manifest(self.tag(version)))
-        return manifests
+    def _version_key(self, version: int) -> str:
+        return f"{self._prefix}/versions/{version}.json"
 
-    def files(self, manifest: Manifest) -> Mapping[str, bytes]:
-        """The version's files by name, each read and verified when it is asked for."""
-        return _Files(self, manifest.files)
-
-    def add(self, draft: Draft, files: Mapping[str, bytes], base: Pointer | None) -> Manifest:
-        """Saves a version under the next number, without activating it."""
-        digests = {name: self._write(data) for name, data in files.items()}
-        while True:
-            manifest = Manifest(
-                **dict(draft),
-                version=max(self.numbers(), default=0) + 1,
-                parent=base.version if base else None,
-                parent_generation=base.generation if base else 0,
-                files=digests,
-            )
-            tag = Tag(version=manifest.version, manifest_sha256=self._write(manifest.to_bytes()))
-            key = f"{self._prefix}/versions/{manifest.version}.json"
-            if self._storage.swap(key, None, tag.to_bytes()):
-                return manifest
-
-    def activate(self, manifest: Manifest) -> bool:
-        """Makes a new version live, unless the pointer has moved since its learning began."""
-        pointer = self.pointer()
-        if (pointer.generation if pointer else 0) == manifest.parent_generation:
-            return self.move(pointer, manifest.version)
-        return pointer is not None and pointer.version == manifest.version
-
-    def move(self, pointer: Pointer | None, version: int) -> bool:
-        """Points at `version`, unless someone else has moved `pointer` first."""
-        moved = Pointer(
-            version=version,
-            manifest_sha256=self.tag(version).manifest_sha256,
-            generation=pointer.generation + 1 if pointer else 1,
-        )
-        expected = pointer.to_bytes() if pointer else None
-        return self._storage.swap(f"{self._prefix}/active.json", expected, moved.to_bytes())
-
-    def verify(self, manifest: Manifest) -> None:
-        for digest in manifest.files.values():
-            self._read(digest)
-
-    def numbers(self) -> list[int]:
-        names = self._storage.names(f"{self._prefix}/versions")
+    def _numbered(self, folder: str) -> list[int]:
+        names = self._storage.files(f"{self._prefix}/{folder}")
         return sorted(int(match[1]) for n in names if (match := re.fullmatch(r"(\d+)\.json", n)))
-
-    def _write(self, data: bytes) -> str:
-        digest = hashlib.sha256(data).hexdigest()
-        key = f"{self._prefix}/files/{digest}"
-        if self._storage.read(key) != data:
-            self._storage.write(key, data)
-            self._read(digest)
-        return digest
-
-    def _read(self, digest: str) -> bytes:
-        key = f"{self._prefix}/files/{digest}"
-        data = self._storage.read(key)
-        if data is None or hashlib.sha256(data).hexdigest() != digest:
-            raise DamagedStoreError(
-                f"The store's file {key} is missing or damaged. "
-                "Restore it from a backup, or roll back to another version."
-            )
-        return data
-
-
-class _Files(Mapping[str, bytes]):
-    def __init__(self, versions: Versions, digests: Mapping[str, str]) -> None:
-        self._versions = versions
-        self._digests = digests
-
-    def __getitem__(self, name: str) -> bytes:
-        return self._versions._read(self._digests[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._digests)
-
-    def __len__(self) -> int:
-        return len(self._digests)

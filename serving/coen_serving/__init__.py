@@ -1,4 +1,6 @@
 """The CoEn server and command line."""
 
 KEY_VARIABLE = "COEN_API_KEY"
-"""The environment variable that holds the key, for the server and for commands."""
+"""The environment variable from which commands take their key."""
+STORE_VARIABLE = "COEN_STORE"
+"""Names the store, for commands and for Serve's proxy, which finds the keys there."""

@@ -1,8 +1,9 @@
 """From uploaded bytes to predictions, in batches that requests share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -10,59 +11,67 @@ import torch
 from ray import serve
 
 from coen.answers import Prediction, Question, answer
-from coen.errors import DamagedStoreError, InvalidInputError
-from coen.recipes.base import Classifier
-from coen_serving.config import Workspace
+from coen.errors import BusyError, InvalidInputError
+from coen_client import wire
+from coen_serving.active import ActiveVersions
+from coen_serving.metrics import Metrics
+from coen_serving.workspace import Workspace
+
+MAX_CLASSIFY_REQUESTS = 256
+"""For each replica. Serve admits more, so that rollback and health never wait behind these."""
 
 Read = Callable[[], bytes]
 
 
 class Answerer:
-    def __init__(self, workspace: Workspace, threads: int) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, threads: int, metrics: Metrics) -> None:
         self._backbone = backbone = workspace.backbone
-        self._last_active: dict[str, tuple[int, Classifier]] = {}
+        self._metrics = metrics
+        self._requests = 0
         self._decoders = ThreadPoolExecutor(max(2, threads))
         # One thread, since each thread that calls torch gets its own team of OpenMP threads.
         self._compute = ThreadPoolExecutor(1, initializer=partial(torch.set_num_threads, threads))
         size = backbone.record.size
         self._compute.submit(backbone.encode, [np.zeros((size, size, 3), np.uint8)]).result()
+        self.active = ActiveVersions(workspace)
 
         # No wait: a lone request goes at once, and batches form while the last one computes.
         @serve.batch(max_batch_size=backbone.batch_size, batch_wait_timeout_s=0)
         async def ask(questions: list[Question]) -> list[Prediction]:
+            metrics.batch_size.observe(len(questions))
             return await asyncio.wrap_future(self._compute.submit(answer, backbone, questions))
 
         self._ask: Callable[[Question], Awaitable[Prediction]] = ask
 
-    async def resolve(self, model: str, version: int | None) -> tuple[int, Classifier, bool]:
-        """The version that a request is to use throughout, and whether it may be stale.
-
-        Each request reads the pointer, so none that starts after a swap can get the old version.
-        """
+    @contextmanager
+    def admission(self) -> Iterator[None]:
+        """Enter it before reading the body."""
+        if self._requests >= MAX_CLASSIFY_REQUESTS:
+            raise BusyError("The server is busy. Try again shortly.")
+        self._requests += 1
         try:
-            loaded = await asyncio.to_thread(self._workspace.model(model).load, version)
-        except (DamagedStoreError, OSError):
-            if version is None and model in self._last_active:
-                return *self._last_active[model], True
-            raise
-        if version is None:
-            self._last_active[model] = loaded
-        return *loaded, False
+            with self._metrics.queue.track_inprogress():
+                yield
+        finally:
+            self._requests -= 1
 
     async def classify(
-        self, images: Sequence[Read], classifier: Classifier, top_k: int
-    ) -> list[Prediction | InvalidInputError]:
+        self, model: str, images: Sequence[Read], top_k: int, version: int | None
+    ) -> wire.Classification:
+        version, classifier, stale = await self.active.resolve(model, version)
         # Two batches at a time keep the backbone fed, and let other requests in between.
         window = asyncio.Semaphore(2 * self._backbone.batch_size)
 
-        async def one(read: Read) -> Prediction | InvalidInputError:
+        async def one(read: Read) -> wire.Prediction | wire.Error:
             async with window:
                 decoding = self._decoders.submit(lambda: self._backbone.decode(read()))
                 try:
                     pixels = await asyncio.wrap_future(decoding)
                 except InvalidInputError as error:
-                    return error  # It never enters a batch, so it cannot fail one.
-                return await self._ask(Question(pixels, classifier, top_k))
+                    return wire.Error(error=str(error))  # It never enters a batch to fail it.
+                prediction = await self._ask(Question(pixels, classifier, top_k))
+            self._metrics.images.labels(model, str(prediction.unknown).lower()).inc()
+            return wire.Prediction.model_validate(prediction, from_attributes=True)
 
-        return await asyncio.gather(*map(one, images))
+        results = await asyncio.gather(*map(one, images))
+        return wire.Classification(version=version, results=results, stale=stale)

@@ -1,33 +1,30 @@
 """What the deployments are started with."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
-from coen.backbone import Backbone
-from coen.model import Model
-from coen.runtime import Runtime
-from coen.store.storage import FolderStorage
-from coen_serving.journal import Journal
+from pydantic import BaseModel, ConfigDict
+
+from coen.defaults import DEFAULT_BACKBONE
 
 
-@dataclass(frozen=True)
-class Config:
-    store: Path
-    backbone: str
-    weights: Path
-    device: str
-    replicas: int
-    cores: int
+class Config(BaseModel):
+    """Also the `args` of a Serve config."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    store: str
+    backbone: str = DEFAULT_BACKBONE
+    weights: Path | None = None
+    device: str = "auto"
+    classifier_threads: int | None = None
+    """By default, the CPUs that Ray gives the replica."""
+    learner_threads: int | None = None
+    sole_server: bool = False
+    """No other server can be using the store, so a lease that is found there is a dead one's."""
 
 
-class Workspace:
-    """One replica's view of the store, and its copy of the backbone."""
-
-    def __init__(self, config: Config) -> None:
-        self.storage = FolderStorage(config.store)
-        self.journal = Journal(self.storage)
-        self.backbone = Backbone(config.backbone, weights=config.weights, device=config.device)
-        self._runtime = Runtime(self.backbone)
-
-    def model(self, name: str) -> Model:
-        return Model(self.storage, name, backbone=self._runtime)
+def logging_config(as_json: bool) -> dict[str, object]:
+    """For Serve. Quiet, or a line of JSON for each request."""
+    if as_json:
+        return {"log_level": "INFO", "enable_access_log": True, "encoding": "JSON"}
+    return {"log_level": "WARNING", "enable_access_log": False}

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from coen.dataset import open_dataset
 from coen.errors import InvalidInputError
 from coen.files import File
-from coen_client import Client, wire
+from coen_client import Client, reports, wire
 
 
 class Tally(BaseModel):
@@ -27,7 +27,7 @@ class Evaluation(Tally):
     labels: dict[str, Tally]
     untaught_labels: list[str]
     """Their images count as wrong."""
-    skipped: list[wire.Skipped]
+    skipped: list[reports.Skipped]
 
 
 def classify_files(
@@ -54,10 +54,10 @@ def evaluate(client: Client, source: Path, version: int | None = None) -> Evalua
         dataset.check_has_an_image()
         answer = classify_files(client, [file for file, _ in dataset.labelled], 1, version)
     hits: dict[str, list[bool]] = defaultdict(list)
-    skipped = [wire.Skipped(**dict(item)) for item in dataset.skipped]
+    skipped = [reports.Skipped(**dict(item)) for item in dataset.skipped]
     for (file, label), result in zip(dataset.labelled, answer.results, strict=True):
         if isinstance(result, wire.Error):
-            skipped.append(wire.Skipped(name=file.name, reason=result.error))
+            skipped.append(reports.Skipped(name=file.name, reason=result.error))
         else:
             hits[label].append(result.label == label)
     taught = next(v.labels for v in client.versions().versions if v.version == answer.version)

@@ -6,9 +6,9 @@ import threading
 
 import torch
 
-from coen_serving.config import Config, Workspace
-from coen_serving.journal import TaskRecord
-from coen_serving.worker import Worker
+from coen_serving.config import Config
+from coen_serving.replica import assigned_threads, open_workspace
+from coen_serving.worker import LEASE_KEY, Worker
 
 NICENESS = 5
 """Serving outranks learning on shared cores, but not so far that learning stalls."""
@@ -16,16 +16,16 @@ NICENESS = 5
 
 class Learner:
     def __init__(self, config: Config) -> None:
-        workspace = Workspace(config)
-        self._worker = Worker(workspace.journal, workspace.model)
-        self._thread = threading.Thread(target=self._learn, args=[config.cores], daemon=True)
+        workspace = open_workspace(config)
+        if config.sole_server:
+            workspace.storage.delete(LEASE_KEY)
+        self._worker = Worker(workspace)
+        threads = config.learner_threads or assigned_threads()
+        self._thread = threading.Thread(target=self._learn, args=[threads], daemon=True)
         self._thread.start()
 
-    async def enqueue(self, model: str, task_id: str) -> None:
-        await asyncio.to_thread(self._worker.enqueue, model, task_id)
-
-    async def cancel(self, model: str, task_id: str) -> TaskRecord:
-        return await asyncio.to_thread(self._worker.cancel, model, task_id)
+    async def wake(self) -> None:
+        self._worker.wake()
 
     async def check_health(self) -> None:
         if not self._thread.is_alive():
@@ -33,10 +33,11 @@ class Learner:
 
     async def __del__(self) -> None:
         """Serve calls this at shutdown."""
-        self._worker.stop()
-        await asyncio.to_thread(self._thread.join, 5)
+        if hasattr(self, "_thread"):
+            self._worker.stop()
+            await asyncio.to_thread(self._thread.join, 5)
 
-    def _learn(self, cores: int) -> None:
+    def _learn(self, threads: int) -> None:
         os.nice(NICENESS)  # On Linux this holds for this thread and those it starts.
-        torch.set_num_threads(cores)
+        torch.set_num_threads(threads)
         self._worker.run()

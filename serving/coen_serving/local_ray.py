@@ -10,12 +10,14 @@ import signal
 import site
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
 import psutil
+
+from coen_serving.config import logging_config
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -40,16 +42,17 @@ _TUNING = {
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
     "RAY_SERVE_ENABLE_TASK_EVENTS": "0",
     "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+    "RAY_DISABLE_WORKER_LOG_PREFIX": "1",
+    "RAY_DEDUP_LOGS": "0",
     "RAY_ROTATION_MAX_BYTES": str(16 * 2**20),
     # Replicas use the device they are given, and do not get one from Ray.
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
 }
-LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 
 @contextmanager
-def local_ray(host: str, port: int) -> Iterator[dict[str, str]]:
-    """Starts Ray and Serve's proxy. Yields the environment variables that replicas need.
+def local_ray(host: str, port: int, variables: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Starts Ray and Serve's proxy with `variables` set. Yields those that replicas need too.
 
     Inside, SIGTERM and SIGHUP raise KeyboardInterrupt as Ctrl-C does.
     """
@@ -62,7 +65,10 @@ def local_ray(host: str, port: int) -> Iterator[dict[str, str]]:
         Path(tmp, "ray_bootstrap_config.yaml").write_text("{}")
         # Packages installed for the user are found through the home too.
         os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
-        os.environ.update({**_TUNING, **os.environ, **_SAFETY})
+        os.environ.update({**_TUNING, **os.environ, **_SAFETY, **variables})
+        # The proxy reads the keys from the store, so on S3 it needs the user's credentials.
+        os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", f"{home}/.aws/credentials")
+        os.environ.setdefault("AWS_CONFIG_FILE", f"{home}/.aws/config")
         os.environ.update(HOME=tmp, RAY_AUTH_TOKEN=secrets.token_hex(32))
         _on_stop_signals(signal.default_int_handler)
         import ray
@@ -78,7 +84,9 @@ def local_ray(host: str, port: int) -> Iterator[dict[str, str]]:
                 _temp_dir=tmp,
             )
             _on_stop_signals(signal.default_int_handler)  # Ray has just replaced SIGTERM's.
-            serve.start(http_options={"host": host, "port": port}, logging_config=LOGGING)
+            serve.start(
+                http_options={"host": host, "port": port}, logging_config=logging_config(False)
+            )
             yield {"HOME": home}
         finally:
             _on_stop_signals(signal.SIG_IGN)

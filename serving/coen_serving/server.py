@@ -1,85 +1,91 @@
 """Starting and stopping the whole server on one machine."""
 
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
 
 from coen.device import choose_device
-from coen.errors import ConflictError, InvalidInputError
-from coen.store.storage import FolderStorage
+from coen.errors import ConflictError
+from coen.store import open_storage
+from coen.store.folder import FolderStorage
+from coen.store.storage import Storage
 from coen.weights import fetch_weights, load_vit
-from coen_serving import KEY_VARIABLE
-from coen_serving.config import Config
-from coen_serving.guard import is_loopback
+from coen_serving import proxy
+from coen_serving.address import Address
+from coen_serving.config import Config, logging_config
 from coen_serving.journal import Journal
-from coen_serving.local_ray import LOGGING, local_ray
+from coen_serving.local_ray import local_ray
 
 
 @contextmanager
 def running_server(
-    *,
-    store: Path,
-    host: str,
-    port: int,
-    backbone: str,
-    weights: Path | None,
-    device: str,
-    replicas: int,
-) -> Iterator[str]:
-    """Yields the server's URL once it can answer. All that can be refused is, before Ray starts."""
-    if not is_loopback(host) and not os.environ.get(KEY_VARIABLE):
-        raise InvalidInputError(
-            f"On {host}, anyone who can reach this machine could teach or roll back a model. "
-            f"Set {KEY_VARIABLE} to a secret that clients must send."
-        )
-    device = str(choose_device(device))
-    _check_port(host, port)
-    weights = (weights or fetch_weights(backbone)).absolute()
-    load_vit(backbone, weights)
+    config: Config, address: Address, replicas: int, log_json: bool
+) -> Iterator[None]:
+    """Yields once the server can answer. All that can be refused is, before Ray starts."""
+    storage = open_storage(config.store)
+    address.check_keys(storage)
+    device = str(choose_device(config.device))
+    _check_port(address)
+    weights = (config.weights or fetch_weights(config.backbone)).absolute()
+    load_vit(config.backbone, weights)
 
-    with _exclusive(store.absolute()) as root, local_ray(host, port) as environment:
+    with (
+        _exclusive(storage) as sole_server,
+        local_ray(address.host, address.port, proxy.environment(config.store)) as environment,
+    ):
         import ray
         from ray import serve
 
-        from coen_serving.application import build_application
+        from coen_serving import application
 
         # torch counts physical cores, and Ray knows a container's limit.
         cores = max(1, min(torch.get_num_threads(), int(ray.cluster_resources()["CPU"])))
-        config = Config(root, backbone, weights, device, replicas, cores)
-        serve.run(build_application(config, environment), name="coen", logging_config=LOGGING)
-        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        yield f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
+        config = config.model_copy(
+            update={
+                "weights": weights,
+                "device": device,
+                "classifier_threads": max(1, cores // replicas),
+                "learner_threads": cores,
+                "sole_server": sole_server,
+            }
+        )
+        # The replicas share the machine's cores by thread count and priority, and reserve none.
+        actor = {"ray_actor_options": {"num_cpus": 0, "runtime_env": {"env_vars": environment}}}
+        built = application.build_with(config, {"num_replicas": replicas, **actor}, actor)
+        serve.run(built, name=application.NAME, logging_config=logging_config(log_json))
+        yield
 
 
-def _check_port(host: str, port: int) -> None:
+def _check_port(address: Address) -> None:
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        socket.create_server(tuple(address), family=family).close()
     except OSError as error:
         raise ConflictError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port or --host."
+            f"Cannot listen on {address.host}:{address.port} ({error.strerror}). "
+            "Choose another --port or --host."
         ) from None
 
 
 @contextmanager
-def _exclusive(root: Path) -> Iterator[Path]:
-    """Holds the store against a second server, and clears what a crash left in it."""
-    lock = FileLock(root / "server.lock", timeout=0)
+def _exclusive(storage: Storage) -> Iterator[bool]:
+    """Holds a folder against a second server, and clears what a crash left in it."""
+    if not isinstance(storage, FolderStorage):
+        yield False
+        return
+    lock = FileLock(storage.root / "server.lock", timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise ConflictError(
-            f"Another server is using {root}. Stop it, or choose another --store."
+            f"Another server is using {storage.root}. Stop it, or choose another --store."
         ) from None
     try:
-        storage = FolderStorage(root)
         storage.clear_scratch()
-        Journal(storage).drop_stray_uploads()
-        yield root
+        Journal(storage).sweep(nothing_is_arriving=True)
+        yield True
     finally:
         lock.release()

@@ -1,168 +1,207 @@
-"""The learner's queue, and the thread that works through it."""
+"""The learner's loop. The store is its queue, so a learner that dies loses nothing."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+import uuid
+from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
 
-from coen.errors import CoenError, ConflictError
+import torch
+
+from coen.errors import CoenError, NotFoundError, UnavailableError, is_disk_full
 from coen.model import Model
+from coen.progress import OnProgress
+from coen.store.lease import Lease
 from coen.store.records import Manifest
-from coen_serving.journal import Journal, TaskRecord
+from coen_client.wire import TaskState
+from coen_serving.journal import SAVING, TaskRecord
+from coen_serving.workspace import Workspace
 
+LEASE_KEY = "locks/learner"
 SHORT_TASK_FILES = 200
 """A longer task pauses for another model's task of at most this many files."""
 MAX_STARTS = 3
 PROGRESS_SECONDS = 0.5
+POLL_SECONDS = 1.0
+SWEEP_SECONDS = 3600
 
 logger = logging.getLogger("ray.serve")
 
 
 class _InterruptedError(Exception):
-    """Unwinds a task that was cancelled, or whose learner is stopping."""
+    """Unwinds a task that was cancelled, or whose learner is stopping or has lost the lease."""
 
 
 class Worker:
-    """Learns one task at a time, in the order accepted. Any thread may enqueue, cancel or stop."""
+    """Learns one task at a time, in the order accepted, while it holds the store's lease."""
 
-    def __init__(self, journal: Journal, open_model: Callable[[str], Model]) -> None:
-        self._journal = journal
-        self._open_model = open_model
-        # Guards the queue, and orders a cancellation with a commit.
-        self._changed = threading.Condition()
-        self._queue = {task.id: task for task in journal.unfinished()}
+    def __init__(self, workspace: Workspace, lease: Lease | None = None) -> None:
+        self._workspace = workspace
+        self._journal = workspace.journal
+        self._lease = lease or Lease(workspace.storage, LEASE_KEY)
+        self._id = uuid.uuid4().hex
+        self._news = threading.Event()
         self._stopping = False
 
-    def enqueue(self, model: str, task_id: str) -> None:
-        with self._changed:
-            task = self._journal.get(model, task_id)
-            if not task.finished:
-                self._queue.setdefault(task.id, task)
-                self._changed.notify()
-
-    def cancel(self, model: str, task_id: str) -> TaskRecord:
-        with self._changed:
-            task = self._journal.get(model, task_id)
-            if not task.finished and (saved := self._saved_version(task)):
-                task = self._activate(task, saved)
-            if not task.finished:
-                return self._update(task, state="cancelled", stage=None)
-            if task.state != "cancelled":
-                raise ConflictError(
-                    f"The task has already {task.state}. To undo a version, roll back."
-                )
-            return task
+    def wake(self) -> None:
+        """Says that there is a new task, which the next poll would find anyway."""
+        self._news.set()
 
     def stop(self) -> None:
         """Ends `run`. A task under way goes back to the queue, for the next start."""
-        with self._changed:
-            self._stopping = True
-            self._changed.notify()
+        self._stopping = True
+        self._news.set()
 
     def run(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._stopping or self._queue)
-                if self._stopping:
-                    return
-                task = self._next_of_each_model()[0]
-            self._work_on(task)
+        sweep_at, trouble = 0.0, None
+        while not self._stopping:
+            self._news.clear()
+            try:
+                self._work_off_queue()
+                if time.monotonic() > sweep_at:
+                    self._journal.sweep()
+                    sweep_at = time.monotonic() + SWEEP_SECONDS
+                trouble = None
+            except (CoenError, OSError) as error:
+                if trouble is None:
+                    logger.warning("Learning waits for the store: %s", error)
+                trouble = error
+            self._news.wait(POLL_SECONDS)
 
-    def _next_of_each_model(self) -> list[TaskRecord]:
-        first: dict[str, TaskRecord] = {}
-        for task in sorted(self._queue.values(), key=lambda task: task.accepted):
-            first.setdefault(task.model, task)
-        return list(first.values())
+    def _work_off_queue(self) -> None:
+        if not self._journal.marked():
+            return
+        with self._lease.attempt():
+            while self._may_work and (tasks := self._journal.marked()):
+                if tasks[0].finished:
+                    self._journal.tidy(tasks[0])
+                else:
+                    self._work_on(tasks[0])
+
+    @property
+    def _may_work(self) -> bool:
+        return self._lease.is_held and not self._stopping
 
     def _work_on(self, task: TaskRecord) -> None:
         try:
-            self._learn(task)
+            try:
+                self._carry_out(task)
+            except (_InterruptedError, UnavailableError):
+                raise
+            except Exception as error:
+                self._end(task, "failed", error=_explain(task, error))
         except _InterruptedError:
-            self._end(task, state="queued", progress=0, starts=task.starts)
-        except CoenError as error:
-            self._end(task, state="failed", error=str(error))
-        except Exception as error:
-            logger.exception("Task %s of the model %s failed.", task.id, task.model)
-            self._end(task, state="failed", error=f"Learning failed: {error!r}")
+            self._put_back(task)
+        if self._workspace.backbone.device.type == "cuda":
+            torch.cuda.empty_cache()  # The GPU may be shared with classifier replicas.
 
-    def _learn(self, task: TaskRecord) -> None:
-        if saved := self._saved_version(task):
-            self._activate(task, saved)
-            return
-        if task.starts >= MAX_STARTS:
-            raise CoenError(
-                f"The learner died {task.starts} times on this task, perhaps for lack of memory. "
-                "Send it in smaller parts."
-            )
-        model = self._open_model(task.model)
-        self._update_if_wanted(task, state="running", starts=task.starts + 1)
-        with self._journal.open_upload(task) as upload:
-            candidate = model.study(upload, task.id, task.recipe, self._progress_of(task))
-        with self._changed:
-            self._update_if_wanted(task, stage="saving")
-            self._activate(task, model.save(candidate))
+    def _carry_out(self, task: TaskRecord) -> None:
+        task = self._claim(task)
+        model = self._workspace.model(task.model, task.accepted.actor)
+        manifest = _saved_version(model, task) if task.stage == SAVING else None
+        if manifest is None:
+            if task.starts > MAX_STARTS:
+                raise CoenError(
+                    f"The learner died {MAX_STARTS} times on this task, perhaps for lack of "
+                    "memory. Split it into smaller tasks."
+                )
+            self._update(task, stage=None)
+            study, uploads = model.study(task.order), self._journal.uploads(task.model)
+            with uploads.open(task.upload) if task.upload else nullcontext() as source:
+                candidate = study.run(source, task.id, self._progress_of(task))
+            self._update(task, stage=SAVING)
+            manifest = model.save(candidate)
+        self._update(task)
+        activated = model.activate(manifest).activated
+        self._end(task, "succeeded", progress=1, version=manifest.version, activated=activated)
 
-    def _saved_version(self, task: TaskRecord) -> Manifest | None:
-        """The version that a learner wrote for this task just before it died."""
-        history = self._open_model(task.model).versions() if task.starts else []
-        return next((manifest for manifest in history if manifest.task == task.id), None)
+    def _claim(self, task: TaskRecord) -> TaskRecord:
+        def claimed(task: TaskRecord) -> TaskRecord:
+            if task.finished:
+                raise _InterruptedError
+            starts = task.starts + (task.learner != self._id)
+            now = datetime.now(UTC)
+            return task.changed(state="running", learner=self._id, starts=starts, started=now)
 
-    def _activate(self, task: TaskRecord, manifest: Manifest) -> TaskRecord:
-        with self._changed:
-            activated = self._open_model(task.model).activate(manifest).activated
-            return self._update(
-                task,
-                state="succeeded",
-                progress=1,
-                stage=None,
-                version=manifest.version,
-                activated=activated,
-            )
+        return self._journal.update(task.model, task.id, claimed)
 
-    def _progress_of(self, task: TaskRecord) -> Callable[[str, float], None]:
+    def _progress_of(self, task: TaskRecord) -> OnProgress:
         reported_at, furthest = 0.0, 0.0
 
         def on_progress(stage: str, share: float) -> None:
             nonlocal reported_at, furthest
             if time.monotonic() - reported_at < PROGRESS_SECONDS:
                 return
+            if not self._may_work:
+                raise _InterruptedError
             # How much training is due is known only once the images are read, so the share can
             # fall. What is reported never does.
             furthest = max(furthest, round(0.99 * share, 3))
-            self._update_if_wanted(task, stage=stage, progress=furthest)
-            if task.files > SHORT_TASK_FILES:
-                self._let_a_short_task_pass()
+            with suppress(UnavailableError):  # An outage shorter than the lease costs no work.
+                self._update(task, stage=stage, progress=furthest)
+                if not _is_short(task):
+                    self._let_a_short_task_pass()
             reported_at = time.monotonic()
 
         return on_progress
 
     def _let_a_short_task_pass(self) -> None:
         # The long task is the next of its own model, so no task of that model can pass it.
-        with self._changed:
-            short = [task for task in self._next_of_each_model() if task.files <= SHORT_TASK_FILES]
+        next_of_each = {task.model: task for task in reversed(self._journal.unfinished())}
+        # One that a learner died on runs alone, so that it cannot take the long one with it.
+        short = [task for task in next_of_each.values() if _is_short(task) and not task.starts]
         if short:
-            self._work_on(short[0])
+            self._work_on(min(short, key=lambda task: task.accepted.time))
 
-    def _update_if_wanted(self, task: TaskRecord, **changes: object) -> None:
-        with self._changed:
-            if self._stopping or task.id not in self._queue:
-                raise _InterruptedError
-            self._update(task, **changes)
-
-    def _end(self, task: TaskRecord, **changes: object) -> None:
-        with self._changed:
-            try:
-                if task.id in self._queue:
-                    self._update(task, stage=None, **changes)
-            except OSError:
-                logger.exception("The end of task %s could not be recorded.", task.id)
-                del self._queue[task.id]
-
-    def _update(self, task: TaskRecord, **changes: object) -> TaskRecord:
-        task = self._queue.get(task.id, task).model_copy(update=changes)
-        self._journal.save(task)
-        if task.finished:
-            self._queue.pop(task.id, None)
-        else:
-            self._queue[task.id] = task
+    def _own(self, task: TaskRecord) -> TaskRecord:
+        if task.finished or task.learner != self._id:
+            raise _InterruptedError
         return task
+
+    def _update(self, task: TaskRecord, **changes: object) -> None:
+        if not self._lease.is_held:
+            raise _InterruptedError
+        self._journal.update(task.model, task.id, lambda now: self._own(now).changed(**changes))
+
+    def _end(self, task: TaskRecord, state: TaskState, **changes: object) -> None:
+        # The images go first: that frees room on a full disk, and whoever sees the end knows it.
+        self._own(self._journal.get(task.model, task.id))
+        self._journal.discard(task.model, task.upload, task.id)
+        ended = self._journal.update(
+            task.model, task.id, lambda now: self._own(now).ending(state, None, **changes)
+        )
+        self._journal.tidy(ended)
+
+    def _put_back(self, task: TaskRecord) -> None:
+        def queued(task: TaskRecord) -> TaskRecord:
+            stage = SAVING if self._own(task).stage == SAVING else None
+            return task.changed(
+                state="queued", stage=stage, progress=0, learner=None, starts=task.starts - 1
+            )
+
+        with suppress(_InterruptedError, NotFoundError):
+            self._journal.update(task.model, task.id, queued)
+
+
+def _is_short(task: TaskRecord) -> bool:
+    return task.files is not None and task.files <= SHORT_TASK_FILES
+
+
+def _saved_version(model: Model, task: TaskRecord) -> Manifest | None:
+    """The version that a learner wrote for this task just before it died."""
+    try:
+        return model.store.manifest(model.store.find_task(task.id))
+    except NotFoundError:
+        return None
+
+
+def _explain(task: TaskRecord, error: Exception) -> str:
+    if isinstance(error, CoenError):
+        return str(error)
+    if is_disk_full(error):
+        return "The server's disk is full. Free some room, and send the task again."
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return "The learner ran out of memory. Give it more, or split the task."
+    logger.error("Task %s of the model %s failed.", task.id, task.model, exc_info=error)
+    return f"Learning failed: {error!r}"

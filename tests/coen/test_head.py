@@ -3,13 +3,18 @@ import torch
 import torch.nn.functional as F
 from torch import tensor
 
-from coen.head import Head, fit_head, held_out, lda
+from coen.head import FOLDS, Head, fit_head, held_out, lda
 from coen.pool import Entry, Pool
 
 
+def fit(features, targets):
+    folds = torch.arange(len(targets)) % FOLDS
+    return fit_head(features, targets, folds, torch.ones(len(targets), dtype=torch.bool))
+
+
 def test_lda_on_paper():
-    head = lda(tensor([[3.0, 4.0], [3.0, -4.0], [-2.0, 0.0]]), tensor([0, 0, 1]))
-    # Unit features: means (0.6, 0) and (−1, 0), scatter diag(0, 1.28), 1 degree of freedom.
+    # The features (0.6, ±0.8) and (−1, 0), which leave 1 degree of freedom.
+    head = lda(tensor([[0.6, 0.0], [-1.0, 0.0]]), tensor([2, 1]), tensor([0, 1.28]).diag())
     # With the prior, Σ = diag(0.3, 1.58) / 3, so S = diag(0.62, 1.26) / 3.
     precision, seen = 3 / 0.62, 1.28 * 3 / 1.26
     noise = seen / (1 - seen / 6)
@@ -19,9 +24,20 @@ def test_lda_on_paper():
     )
 
 
+def test_the_head_without_a_fold_is_the_head_of_the_other_images():
+    features = torch.randn(60, 8, generator=torch.Generator().manual_seed(0))
+    targets, rest = torch.arange(60) % 3, torch.arange(60) % FOLDS != 2
+    subtracted, refitted = (
+        fit(features, targets).without[2],
+        fit(features[rest], targets[rest]).head,
+    )
+    sharpness = subtracted.weight.norm() / refitted.weight.norm()
+    assert torch.allclose(subtracted.scores(features), sharpness * refitted.scores(features), 1e-3)
+
+
 def test_one_image_a_class_is_enough():
     features = torch.eye(3)
-    probabilities = fit_head(features, tensor([0, 1, 2])).probabilities(features)
+    probabilities = fit(features, tensor([0, 1, 2])).head.probabilities(features)
     assert probabilities.argmax(1).tolist() == [0, 1, 2]
     assert probabilities.isfinite().all()
 
@@ -35,7 +51,7 @@ def test_a_small_class_is_not_drowned_by_a_large_one(few, many):
         targets = torch.arange(20).repeat_interleave(tensor(counts))
         return centres[targets] + torch.randn(len(targets), 128, generator=generator), targets
 
-    head = fit_head(*draw([few, many] * 10))
+    head = fit(*draw([few, many] * 10)).head
     features, targets = draw([100] * 20)
     guesses = head.scores(features).argmax(1)
     assert (guesses % 2 == 0).float().mean() == pytest.approx(0.5, abs=0.1)

@@ -15,11 +15,11 @@ SCENES = ["sky", "pagoda", "trees", "petals"]
 
 
 def memory_of(model):
-    return Memory.from_files(model.store.files(model.store.active_manifest()))
+    return Memory.from_files(model.store.files(model.store.version(None)))
 
 
 def entry_labels(model):
-    return {entry.id: entry.labels for entry in model.load()[1].entries}
+    return {entry.id: entry.labels for entry in model.load()[1].pool.entries}
 
 
 def test_a_new_domain_gets_an_enhanced_entry_and_a_known_one_joins(model, teach):

@@ -4,8 +4,8 @@ import pytest
 
 from coen import Model
 from coen.errors import DamagedStoreError, InvalidInputError
+from coen.store.folder import FolderStorage
 from coen.store.records import Pointer
-from coen.store.storage import FolderStorage
 from coen.store.versions import Versions
 from tests.samples import data_of, digits
 

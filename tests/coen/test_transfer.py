@@ -12,7 +12,7 @@ NEAR, FAR = 0.5, 1.5
 def memory(labels, queries, features=None):
     examples = [Example("", f"{label}{row}", label, "t") for row, label in enumerate(labels)]
     entries = torch.ones(len(labels), dtype=torch.long)
-    return Memory(examples, entries, queries, queries if features is None else features)
+    return Memory.of(examples, entries, queries, queries if features is None else features)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from coen_client import DEFAULT_URL, Client, wire
-from coen_serving import display
+from coen_serving.cli import display, terminal
 
 MODEL = "demo"
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -22,7 +22,7 @@ def run_demo(url: str, key: str | None, folder: Path) -> None:
         if MODEL not in client.models():
             for task in ("task-1", "task-2"):
                 print(f"\nTeaching {', '.join(_TASKS[task])}", flush=True)
-                with display.progress_bar() as on_progress:
+                with terminal.progress_bar() as on_progress:
                     learnt = client.learn(folder / task, on_progress=on_progress)
                 display.task(learnt)
         taught = _TASKS["task-1"] + _TASKS["task-2"]
@@ -39,7 +39,7 @@ def run_demo(url: str, key: str | None, folder: Path) -> None:
     nine, task_3, test = (
         shlex.quote(str(folder / name)) for name in ("test/nine/00.png", "task-3", "test")
     )
-    coen = display.own_command()
+    coen = terminal.own_command()
     print(
         "\nIt has never seen an eight or a nine. In another terminal, try:\n\n"
         f"  {coen} classify {nine} {options}\n"

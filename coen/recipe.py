@@ -1,15 +1,14 @@
 """What every recipe provides."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor
 
-from coen.progress import Progress
 from coen.prompt import Reader
-from coen.report import Outcome
-from coen.task import Batch
+from coen.report import Assessment, Dropped, Outcome
+from coen.task import Task
 from coen.tokens import Tokens
 
 Files = Mapping[str, bytes]
@@ -20,17 +19,19 @@ class Classifier(Protocol):
     """One version, loaded for answering. Several threads may use it at once."""
 
     labels: list[str]
+    unknown_below: float
 
-    def classify(self, reader: Reader, tokens: Tokens) -> Tensor:
-        """Probabilities, `[images, labels]`."""
+    def classify(self, reader: Reader, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        """Probabilities, `[images, labels]`, and familiarities, `[images]`."""
 
 
 @dataclass(frozen=True)
 class Learnt:
     files: Files
-    labels: list[str]
-    pool_size: int
-    outcome: Outcome
+    assessment: Assessment
+    old_confidence: Mapping[str, float]
+    """`LabelReport.confidence` for the parent's images and labels, judged among those labels."""
+    dropped: Dropped | None
 
 
 class Recipe(Protocol):
@@ -39,7 +40,7 @@ class Recipe(Protocol):
     def held(self, parent: Files) -> dict[str, str]:
         """The label of each image that a version holds, by the image's hash."""
 
-    def learn(self, parent: Files | None, batches: Iterator[Batch], progress: Progress) -> Learnt:
-        """The next version. It must read `batches` to the end."""
+    def learn(self, parent: Files | None, task: Task) -> tuple[Learnt, Outcome]:
+        """The next version. It must read the task's batches to the end."""
 
     def load(self, files: Files) -> Classifier: ...

@@ -1,0 +1,79 @@
+"""A version of the default recipe as it answers: the pool, `unknown`, and corrections."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coen.duplicates import ALWAYS_NEAR
+from coen.head import class_means
+from coen.memory import Memory, number_labels
+from coen.pool import Pool
+from coen.prompt import Reader
+from coen.tokens import Tokens
+
+FAMILIAR_QUANTILE = 0.05
+FAMILIAR_SLACK = 0.9
+"""New images stray further than held-out training images, which come from the same source."""
+MIN_FAMILIAR_IMAGES = 5
+PIN_WEIGHT = 0.95
+SAME_IMAGE = ALWAYS_NEAR / 2
+"""A squared distance between queries that another device or precision stays within."""
+
+
+@dataclass(eq=False)
+class PoolClassifier:
+    pool: Pool
+    centres: Tensor
+    """Each label's mean query, at unit length: `[labels, width]`."""
+    pins: Tensor
+    """The unit queries of corrected images, `[pins, width]`."""
+    pin_labels: Tensor
+    unknown_below: float
+
+    def __post_init__(self) -> None:
+        self.labels = self.pool.labels
+        # In fp64, like the heads, so that no answer depends on its batch.
+        self.centres, self.pins = self.centres.float().double(), self.pins.float().double()
+
+    @staticmethod
+    def fit(pool: Pool, memory: Memory, held_out_familiarity: Tensor) -> "PoolClassifier":
+        _, targets = number_labels(memory.examples)
+        queries = F.normalize(memory.queries.float())
+        threshold = -1.0
+        if len(held_out_familiarity) >= MIN_FAMILIAR_IMAGES:
+            threshold = FAMILIAR_SLACK * float(held_out_familiarity.quantile(FAMILIAR_QUANTILE))
+        centres = F.normalize(class_means(queries, targets))
+        # The latest first, since the first of two equal pins wins.
+        pinned = memory.pinned.nonzero()[:, 0].flip(0)
+        return PoolClassifier(pool, centres, queries[pinned], targets[pinned], threshold)
+
+    def classify(self, reader: Reader, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        probabilities = self.pool.classify(reader, tokens)
+        queries = F.normalize(tokens.query.cpu().double())
+        familiarity = (queries @ self.centres.T).amax(1)
+        if len(self.pins):
+            cosines, nearest = (queries @ self.pins.T).max(1)
+            same = 2 - 2 * cosines <= SAME_IMAGE
+            probabilities[same] *= 1 - PIN_WEIGHT
+            probabilities[same, self.pin_labels[nearest[same]]] += PIN_WEIGHT
+            familiarity[same] = 1
+        return probabilities, familiarity
+
+    def to_files(self) -> dict[str, bytes]:
+        tensors = {
+            "centres": self.centres.float(),
+            "pins": self.pins.float(),
+            "pin_labels": self.pin_labels,
+            "unknown_below": torch.tensor(self.unknown_below),
+        }
+        return self.pool.to_files() | {"familiar.safetensors": safetensors.torch.save(tensors)}
+
+    @staticmethod
+    def from_files(files: Mapping[str, bytes]) -> "PoolClassifier":
+        tensors = safetensors.torch.load(files["familiar.safetensors"])
+        threshold = float(tensors.pop("unknown_below"))
+        return PoolClassifier(Pool.from_files(files), **tensors, unknown_below=threshold)

@@ -1,0 +1,42 @@
+"""Near-duplicate images, which must be held out together or they vouch for each other."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coen.memory import Example, rows_by
+
+NEAR_SHARE = 0.25
+"""Of the mean squared distance between two images of one label."""
+ALWAYS_NEAR = 0.005
+_ROWS_AT_ONCE = 512
+
+
+def group_near_duplicates(
+    examples: Sequence[Example], queries: Tensor, settled: Tensor | None = None
+) -> Tensor:
+    """A number for each image, counted within its label. The first images keep `settled`.
+
+    An image takes the number of the nearest earlier one if that is near, and else the next free.
+    """
+    known = 0 if settled is None else len(settled)
+    groups = torch.zeros(len(examples), dtype=torch.long)
+    if settled is not None:
+        groups[:known] = settled
+    for rows in rows_by([example.label for example in examples]).values():
+        if rows[-1] < known:
+            continue
+        x = F.normalize(queries[rows].float())
+        radius = max(ALWAYS_NEAR, NEAR_SHARE * 2 * float(x.var(0, correction=0).sum()))
+        numbers = groups[rows[rows < known]].tolist()
+        free = max(numbers, default=-1) + 1
+        for places in torch.arange(len(numbers), len(rows)).split(_ROWS_AT_ONCE):
+            earlier = torch.arange(len(rows)) < places[:, None]
+            distances, nearest = (2 - 2 * x[places] @ x.T).where(earlier, torch.inf).min(1)
+            for distance, place in zip(distances.tolist(), nearest.tolist(), strict=True):
+                numbers.append(numbers[place] if distance < radius else free)
+                free += distance >= radius
+        groups[rows] = torch.tensor(numbers)
+    return groups

@@ -1,0 +1,12 @@
+"""The names that mean a split of a data set, and never a label."""
+
+from typing import Literal
+
+Split = Literal["train", "test"]
+
+SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "test": ("test", "testing", "val", "valid", "validation"),
+}
+"""Where a data set has several, the first is used."""
+ALL_SPLIT_NAMES = {name for names in SPLIT_NAMES.values() for name in names}

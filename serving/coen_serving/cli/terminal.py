@@ -1,0 +1,36 @@
+"""Writing to a terminal. Labels and file names are always plain text."""
+
+import shlex
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from coen_client import wire
+
+
+def say(text: str, error: bool = False) -> None:
+    """Prints a line, escaping whatever a terminal would act on."""
+    safe = "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+    print(safe, file=sys.stderr if error else sys.stdout, flush=True)
+
+
+def own_command() -> str:
+    """How to run this `coen` from another terminal, where its environment is not active."""
+    if Path(sys.argv[0]).name != "coen":
+        return f"{shlex.quote(sys.executable)} -m coen_serving"
+    return shlex.quote(str(Path(sys.argv[0]).absolute()))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[wire.Task], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("uploading", total=1)
+        yield lambda task: progress.update(
+            bar, description=task.stage or task.state, completed=task.progress
+        )

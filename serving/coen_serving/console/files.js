@@ -1,0 +1,62 @@
+// From dropped files and folders to one upload.
+
+/** Calls `take` with `{path, file}` for all that is dropped on the zone or picked in it. */
+export function acceptFiles(zone, take) {
+  zone.ondragover = (event) => {
+    event.preventDefault();
+    zone.classList.add("over");
+  };
+  zone.ondragleave = () => zone.classList.remove("over");
+  zone.ondrop = async (event) => {
+    event.preventDefault();
+    zone.classList.remove("over");
+    const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+    const found = items.map((item) => walk(item.webkitGetAsEntry()) ?? picked(item.getAsFile()));
+    take(visible((await Promise.all(found)).flat()));
+  };
+  for (const opener of zone.querySelectorAll("[data-opens]")) {
+    const input = document.getElementById(opener.dataset.opens);
+    opener.onclick = () => input.click();
+    input.onchange = () => {
+      take(visible([...input.files].map(picked)));
+      input.value = "";
+    };
+  }
+}
+
+const picked = (file) => ({ path: file.webkitRelativePath || file.name, file });
+const visible = (files) => files.filter(({ path }) => !/(^|\/)\./.test(path));
+const promised = (call) => new Promise(call);
+
+function walk(entry) {
+  if (entry?.isDirectory) return walkFolder(entry.createReader());
+  return entry && promised(entry.file.bind(entry)).then((file) => [{ path: entry.fullPath.slice(1), file }]);
+}
+
+async function walkFolder(reader) {
+  // A reader gives some entries at a time, and none at the end.
+  const entries = await promised(reader.readEntries.bind(reader));
+  return entries.length ? (await Promise.all([...entries.map(walk), walkFolder(reader)])).flat() : [];
+}
+
+const BLOCK = 512;
+const utf8 = new TextEncoder();
+
+/** A tar that only refers to the files, so the browser streams it. */
+export function tar(files) {
+  const member = (type, blob) => [header(type, blob.size), blob, new Uint8Array(-blob.size & (BLOCK - 1))];
+  // GNU's "L" member gives the next one a name of any length.
+  const members = files.map(({ path, file }) => [member("L", new Blob([path, "\0"])), member("0", file)]);
+  return new Blob([...members.flat(2), new Uint8Array(2 * BLOCK)]);
+}
+
+function header(type, size) {
+  const block = new Uint8Array(BLOCK);
+  const write = (offset, text) => block.set(utf8.encode(text), offset);
+  write(0, "file");
+  write(124, size.toString(8).padStart(11, "0"));
+  write(148, " ".repeat(8) + type);
+  write(257, "ustar  ");
+  write(148, `${block.reduce((sum, byte) => sum + byte).toString(8).padStart(6, "0")}\0`);
+  return block;
+}

@@ -1,0 +1,19 @@
+"""How a replica of either deployment sets itself up."""
+
+import math
+
+import ray
+
+from coen.backbone import Backbone
+from coen.store import open_storage
+from coen_serving.config import Config
+from coen_serving.workspace import Workspace
+
+
+def open_workspace(config: Config) -> Workspace:
+    backbone = Backbone(config.backbone, weights=config.weights, device=config.device)
+    return Workspace(open_storage(config.store), backbone)
+
+
+def assigned_threads() -> int:
+    return max(1, math.ceil(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
