@@ -7,18 +7,19 @@ import sys
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import psutil
 
 from coen.dataset import open_dataset
 from coen.splits import Split
 
-START_SECONDS = 300
+PATIENCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,33 @@ class Server:
 
     def wait_for_line(self, text: str) -> str:
         """The whole log, once it holds `text`."""
-        deadline = time.monotonic() + START_SECONDS
-        while text not in (log := self.log.read_text()):
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"The server never said {text!r}:\n{self.log.read_text()}")
-            time.sleep(0.1)
+        with suppress(TimeoutError):
+            wait_until(lambda: text in self.log.read_text() or self.process.poll() is not None)
+        if text not in (log := self.log.read_text()):
+            raise RuntimeError(f"The server never said {text!r}:\n{log}")
         return log
+
+    def processes(self, title: str = "") -> list[psutil.Process]:
+        """The living processes that it started, whose title holds `title`."""
+        found = []
+        with suppress(psutil.NoSuchProcess):
+            for process in psutil.Process(self.process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    found += [process] if title in "".join(process.cmdline()[:1]) else []
+        return found
 
 
 class Labelled(NamedTuple):
     label: str
     data: bytes
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {PATIENCE_SECONDS} s in vain.")
+        time.sleep(0.05)
 
 
 def free_port() -> int:
@@ -48,10 +65,12 @@ def free_port() -> int:
 
 
 @contextmanager
-def launch(module: str, *arguments: object, wait: bool = True) -> Iterator[Server]:
+def launch(
+    module: str, *arguments: object, wait: bool = True, under: Sequence[str] = ()
+) -> Iterator[Server]:
     """Runs a server module on a free port of loopback, and stops it afterwards."""
     port = free_port()
-    command = [sys.executable, "-m", module, *map(str, arguments), "--port", str(port)]
+    command = [*under, sys.executable, "-m", module, *map(str, arguments), "--port", str(port)]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
         try:
@@ -67,10 +86,14 @@ def launch(module: str, *arguments: object, wait: bool = True) -> Iterator[Serve
 
 
 @contextmanager
-def coen_server(*options: object, store: Path | None = None, wait: bool = True) -> Iterator[Server]:
+def coen_server(
+    *options: object, store: Path | None = None, wait: bool = True, under: Sequence[str] = ()
+) -> Iterator[Server]:
     with (
         tempfile.TemporaryDirectory() as scratch,
-        launch("coen_serving", "serve", "--store", store or scratch, *options, wait=wait) as server,
+        launch(
+            "coen_serving", "serve", "--store", store or scratch, *options, wait=wait, under=under
+        ) as server,
     ):
         yield server
 

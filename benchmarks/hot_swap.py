@@ -5,8 +5,9 @@ import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -73,18 +74,44 @@ class Trace:
         assert version is not None
         self.swaps.append(Swap(asked, time.monotonic(), version))
 
+    def conclude(self) -> None:
+        stale, changed = self.stale(), self.changed()
+        print(
+            f"{len(self.replies)} answers over {len(self.swaps)} swaps: {len(self.failures)} "
+            f"failed, {len(stale)} stale, {len(changed)} changed"
+        )
+        if self.failures or stale or changed:
+            print(self.failures[:3], stale[:3], changed[:3])
+            raise typer.Exit(1)
+
+
+@contextmanager
+def under_load(
+    client: Client, trace: Trace, probes: list[bytes], clients: int, pause: float = 0
+) -> Iterator[None]:
+    done, deadline = threading.Event(), time.monotonic() + MAX_SECONDS
+
+    def load(offset: int) -> None:
+        for turn in itertools.count(offset):
+            if done.wait(pause) or time.monotonic() > deadline:
+                return
+            trace.ask(client, probes, turn % len(probes))
+
+    with ThreadPoolExecutor(clients) as pool:
+        loads = [pool.submit(load, offset) for offset in range(clients)]
+        try:
+            yield
+        finally:
+            done.set()
+    for finished in loads:
+        finished.result()
+
 
 def swap_under_load(
     client: Client, tasks: list[bytes], probes: list[bytes], rollbacks: int, clients: int
 ) -> Trace:
     """Teaches a new model `tasks`, all but the first under load, then rolls between them."""
-    trace, done, deadline = Trace(), threading.Event(), time.monotonic() + MAX_SECONDS
-
-    def load(offset: int) -> None:
-        for turn in itertools.count(offset):
-            if done.is_set() or time.monotonic() > deadline:
-                return
-            trace.ask(client, probes, turn % len(probes))
+    trace = Trace()
 
     def swap_and_probe(action: Callable[[], int | None]) -> None:
         trace.swap(action)
@@ -92,17 +119,11 @@ def swap_under_load(
             trace.ask(client, probes, probe)
 
     swap_and_probe(lambda: client.learn(tasks[0]).version)
-    with ThreadPoolExecutor(clients) as pool:
-        loads = [pool.submit(load, offset) for offset in range(clients)]
-        try:
-            for task in tasks[1:]:
-                swap_and_probe(partial(lambda task: client.learn(task).version, task))
-            for turn in range(rollbacks):
-                swap_and_probe(partial(client.rollback, turn % len(tasks) + 1))
-        finally:
-            done.set()
-    for finished in loads:
-        finished.result()
+    with under_load(client, trace, probes, clients):
+        for task in tasks[1:]:
+            swap_and_probe(partial(lambda task: client.learn(task).version, task))
+        for turn in range(rollbacks):
+            swap_and_probe(partial(client.rollback, turn % len(tasks) + 1))
     return trace
 
 
@@ -126,19 +147,20 @@ def main(
     probes = [image.data for image in tests[:: max(1, len(tests) // 8)]]
     options = ("--backbone", backbone, "--replicas", 2)
     with tempfile.TemporaryDirectory() as store:
-        with coen_server(*options, store=Path(store)) as server, Client(server.url) as client:
+        with (
+            coen_server(*options, store=Path(store)) as server,
+            Client(server.url, retries=0) as client,
+        ):
             trace = swap_under_load(client, tasks, probes, rollbacks, clients)
         seconds = [swap.reported - swap.asked for swap in trace.swaps]
-        with coen_server(*options, store=Path(store)) as server, Client(server.url) as client:
+        with (
+            coen_server(*options, store=Path(store)) as server,
+            Client(server.url, retries=0) as client,
+        ):
             revisit(client, trace, probes)
     print(f"Learning, idle and then under load: {', '.join(f'{s:.0f} s' for s in seconds[:3])}")
     print(f"Median rollback under load: {1000 * statistics.median(seconds[3:]):.0f} ms")
-    print(
-        f"{len(trace.replies)} answers: {len(trace.failures)} failed, {len(trace.stale())} stale, "
-        f"{len(trace.changed())} changed after a rollback or the restart"
-    )
-    if trace.failures or trace.stale() or trace.changed():
-        raise typer.Exit(1)
+    trace.conclude()
 
 
 if __name__ == "__main__":

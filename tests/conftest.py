@@ -1,9 +1,12 @@
+import shutil
 import uuid
 
 import pytest
 
 from benchmarks.harness import as_tar, coen_server, http_client
+from benchmarks.s3_server import BUCKET, s3_server
 from coen import Backbone, Model
+from coen.store import open_storage
 from coen_client import Client
 from tests.samples import TINY, digits
 
@@ -29,6 +32,22 @@ def teach(model, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def s3():
+    if not shutil.which("weed"):
+        pytest.skip("S3 is not tested: SeaweedFS's `weed` is not on the PATH.")
+    with s3_server():
+        yield
+
+
+@pytest.fixture(params=["folder", "s3"])
+def storage(request, tmp_path):
+    if request.param == "folder":
+        return open_storage(tmp_path / "store")
+    request.getfixturevalue("s3")
+    return open_storage(f"s3://{BUCKET}/{uuid.uuid4().hex}")
+
+
+@pytest.fixture(scope="session")
 def served_store(tmp_path_factory):
     return tmp_path_factory.mktemp("served")
 
@@ -48,7 +67,7 @@ def http(server):
 
 @pytest.fixture
 def client(server):
-    with Client(server.url, f"m-{uuid.uuid4().hex[:8]}") as client:
+    with Client(server.url, f"m-{uuid.uuid4().hex[:8]}", retries=0) as client:
         yield client
 
 

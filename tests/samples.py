@@ -1,9 +1,12 @@
 """Real images that need no download: handwritten digits, and patches of two photographs."""
 
 import io
+import shutil
+import subprocess
 from functools import cache
 
 import numpy as np
+import pytest
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_image
 
@@ -71,3 +74,9 @@ def accuracy(predictions, images):
 
 def data_of(images):
     return [image.data for image in images]
+
+
+def require(*command):
+    """Skips the test unless the command works here."""
+    if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
+        pytest.skip(f"`{command[0]}` is missing, or not allowed here.")

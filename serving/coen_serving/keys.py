@@ -82,6 +82,7 @@ class Keyring:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._keys: dict[str, Key] | None = {}
+        self._ever_had_keys = False
         self._refresh()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -108,8 +109,10 @@ class Keyring:
                 logger.error("The store's %s is damaged, so no key is accepted.", _FILE)
             keys = []
         # A store that vanishes, as an unmounted folder does, must not open the server.
-        if keys is not None or self._keys == {}:
-            self._keys = None if keys is None else {key.sha256: key for key in keys}
+        if keys is not None:
+            self._keys, self._ever_had_keys = {key.sha256: key for key in keys}, True
+        elif not self._ever_had_keys:
+            self._keys = None
 
 
 def _digest(secret: str) -> str:

@@ -31,7 +31,7 @@ _SAFETY = {
     "SERVE_SOCKET_REUSE_PORT_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-_TUNING = {
+TUNING = {
     # By default idle OpenMP threads spin, and processes that share cores then starve each other.
     "GOMP_SPINCOUNT": "2000",
     "PYTHONWARNINGS": "ignore::DeprecationWarning",
@@ -65,7 +65,7 @@ def local_ray(host: str, port: int, variables: Mapping[str, str]) -> Iterator[di
         Path(tmp, "ray_bootstrap_config.yaml").write_text("{}")
         # Packages installed for the user are found through the home too.
         os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
-        os.environ.update({**_TUNING, **os.environ, **_SAFETY, **variables})
+        os.environ.update({**TUNING, **os.environ, **_SAFETY, **variables})
         # The proxy reads the keys from the store, so on S3 it needs the user's credentials.
         os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", f"{home}/.aws/credentials")
         os.environ.setdefault("AWS_CONFIG_FILE", f"{home}/.aws/config")

@@ -1,5 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from coen import Model
@@ -37,17 +35,6 @@ def test_a_damaged_file_is_never_served_or_rolled_back_to(model, teach, tmp_path
 def test_a_later_format_is_refused():
     with pytest.raises(DamagedStoreError, match="Upgrade"):
         Pointer.from_bytes(b'{"format": 2}')
-
-
-def test_racing_swaps_lose_no_update(tmp_path):
-    def increment(_):
-        storage = FolderStorage(tmp_path)
-        while not storage.swap("n", seen := storage.read("n"), b"%d" % (int(seen or 0) + 1)):
-            pass
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(increment, range(40)))
-    assert FolderStorage(tmp_path).read("n") == b"40"
 
 
 @pytest.mark.parametrize("name", ["", "..", "a/b", "a\\b", ".hidden", "a\n", "x" * 65])

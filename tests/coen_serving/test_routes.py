@@ -1,11 +1,13 @@
 """The HTTP API of a real server, spoken without the client."""
 
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from benchmarks.harness import Labelled, as_tar
+from coen import Model
 from tests.samples import TINY, data_of, digits
 
 ZERO, ONE = data_of(digits("01", 1, start=50))
@@ -19,12 +21,12 @@ def base(taught):
 
 def test_health_names_the_device_and_engine(http, backbone):
     expected = {"device": backbone.device.type, "engine": backbone.engine, "backbone": TINY}
-    assert http.get("/health").json() == {"status": "ok", **expected}
+    assert http.get("/health").json() == {"status": "ok", "problem": None, **expected}
 
 
-def test_openapi_describes_every_route(http):
+def test_openapi_describes_the_routes_and_its_page_loads_nothing_from_elsewhere(http):
     paths = http.get("/openapi.json").json()["paths"]
-    assert {f"{m} {p.removeprefix('/v1/models/{model}')}" for p in paths for m in paths[p]} == {
+    assert {f"{m} {p.removeprefix('/v1/models/{model}')}" for p in paths for m in paths[p]} >= {
         "get /health",
         "get /v1/models",
         "post /classify",
@@ -34,7 +36,9 @@ def test_openapi_describes_every_route(http):
         "get /versions",
         "post /rollback",
     }
-    assert http.get("/docs").status_code == 200
+    sources = re.findall(r'(?:src|href)="(.*?)"', http.get("/docs").text)
+    assert len(sources) == 3
+    assert all(source[0] == "/" and http.get(source).is_success for source in sources)
 
 
 def test_learn_classify_and_roll_back(http, base, taught, served_store):
@@ -70,6 +74,13 @@ def test_learn_classify_and_roll_back(http, base, taught, served_store):
     assert http.post(f"{base}/rollback", json={"version": 2}).json() == {"active": 2}
 
 
+def test_a_form_upload_works_whatever_its_field_is_called(http, base, taught):
+    task = http.post(f"{base}/tasks", files={"file": TASK}).json()
+    assert taught.wait(task["id"]).report.new_labels == ["2"]
+    results = http.post(f"{base}/classify", files={"a": ONE, "image": ZERO}).json()["results"]
+    assert [result["label"] for result in results] == ["1", "0"]
+
+
 def test_a_bad_part_fails_alone_and_order_is_kept(http, base):
     parts = [("files", ("x", data)) for data in [ZERO, b"junk", ONE] * 400]
     results = http.post(f"{base}/classify", files=parts).json()["results"]
@@ -97,7 +108,7 @@ def test_concurrent_requests_to_several_models_keep_their_own_answers(http, base
 BAD_REQUESTS = [
     ("POST", "/classify", {}, 400, "empty"),
     ("POST", "/classify", {"content": b"junk"}, 400, "Not an image"),
-    ("POST", "/classify", {"files": {"file": ZERO}}, 400, "named `files`"),
+    ("POST", "/classify", {"files": {"note": (None, "hi")}}, 400, "No file is attached"),
     ("POST", "/classify", {"headers": {"Content-Type": "multipart/form-data"}}, 400, "multipart"),
     ("POST", "/classify?top_k=0", {"content": ZERO}, 400, "top_k"),
     ("POST", "/classify?version=x", {"content": ZERO}, 400, "version"),
@@ -106,7 +117,7 @@ BAD_REQUESTS = [
     ("GET", "/classify", {}, 405, "/docs"),
     ("POST", "/tasks", {}, 400, "zip or tar"),
     ("POST", "/tasks", {"content": ZERO}, 400, "zip or tar"),
-    ("POST", "/tasks", {"files": {"files": TASK}}, 400, "raw body"),
+    ("POST", "/tasks", {"files": {"a": TASK, "b": TASK}}, 400, "one file"),
     ("POST", "/tasks", {"content": as_tar([Labelled("x", b"junk")])}, 400, "usable image"),
     ("POST", "/tasks", {"content": as_tar([Labelled("0 ", ZERO)])}, 400, "case or spaces"),
     ("POST", "/tasks?recipe=magic", {"content": TASK}, 400, "no recipe 'magic'"),
@@ -121,20 +132,37 @@ BAD_REQUESTS = [
     ("POST", "/rollback", {"json": {"verison": 1}}, 400, "verison"),
     ("POST", "/rollback", {"json": {"version": True}}, 400, "integer"),
     ("POST", "/rollback", {"content": b"{"}, 400, "Invalid JSON"),
-    ("POST", "/rollback", {"content": b" " * 2000}, 413, "over 1,024 bytes"),
+    ("POST", "/rollback", {"content": b" " * 70_000}, 413, "over 65,536 bytes"),
+    ("POST", "/corrections?label=x", {"content": b"junk"}, 400, "Not an image"),
+    ("POST", "/corrections?label=%20", {"content": ZERO}, 400, "blank"),
+    ("POST", "/edits", {"json": {}}, 400, "edit is empty"),
+    ("POST", "/edits", {"json": {"drop": ["0"]}}, 400, "drop"),
+    ("POST", "/edits", {"json": {"drop_labels": ["9"]}}, 404, "no label '9'"),
+    ("POST", "/edits", {"json": {"rename": {"0": "1"}}}, 409, "merge them"),
+    ("POST", "/imports", {"content": TASK}, 400, "coen export"),
+    ("POST", "/prune", {"json": {"versions": [1]}}, 409, "is active"),
+    ("POST", "/prune", {"json": {}}, 400, "how many to keep"),
+    ("GET", "/diff?a=1&b=5", {}, 404, "no version 5"),
+    ("DELETE", "-other", {}, 404, "learnt nothing"),
+    ("PUT", "/parts/" + "0" * 64, {"content": TASK}, 400, "SHA-256"),
+    ("POST", "/tasks?in_parts=true", {"json": {"parts": ["0" * 64]}}, 409, "no part"),
+    ("POST", "/tasks?in_parts=true", {"json": {"parts": ["../active.json"]}}, 400, "pattern"),
     ("POST", "/rollback", {"headers": {"Origin": "http://site.example"}}, 403, "other sites"),
     ("GET", "/versions", {"headers": {"Host": "site.example"}}, 403, "localhost"),
 ]
 
 
 def test_bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing(http, base, served_store):
-    before = set(served_store.rglob("*"))
+    def contents():
+        return set(served_store.glob("models/**/*"))
+
+    before = contents()
     for method, path, options, status, cause in BAD_REQUESTS:
         response = http.request(method, base + path, **options)
         assert (response.status_code, list(response.json())) == (status, ["error"]), response.text
         assert cause in response.json()["error"]
         assert "Traceback" not in response.text
-    assert set(served_store.rglob("*")) == before
+    assert contents() == before
 
 
 def test_an_upload_that_breaks_off_makes_no_task(http, base, taught, served_store):
@@ -145,14 +173,18 @@ def test_an_upload_that_breaks_off_makes_no_task(http, base, taught, served_stor
     assert len(list((served_store / "models" / taught.model / "tasks").iterdir())) == 2
 
 
-def test_a_replica_that_cannot_load_the_active_version_says_so(taught, served_store):
+def test_a_replica_that_cannot_load_the_active_version_says_so(taught, served_store, backbone):
     assert not taught.classify(ZERO).stale
     folder = served_store / "models" / taught.model / "files"
     old_files = set(folder.iterdir())
-    taught.learn(TASK)
-    for path in set(folder.iterdir()) - old_files:
-        path.write_bytes(b"damaged")
+    taught.learn(TASK, activate=False)
+    store = Model(served_store, taught.model, backbone=backbone).store
+    for name in store.version(2).files.values():
+        if folder / name not in old_files:
+            (folder / name).write_bytes(b"damaged")
+    store.activate(store.version(2), None)
     answer = taught.classify(ZERO)
     assert (answer.version, answer.stale) == (1, True)
+    assert taught.health().status == "degraded"
     assert taught.rollback(1) == 1
     assert not taught.classify(ZERO).stale

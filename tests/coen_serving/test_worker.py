@@ -1,65 +1,152 @@
-"""What a learner does with the journal that a dead one left."""
+"""The journal and the learner's loop, on a folder and on S3."""
 
 import io
+import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
 
 import pytest
+import torch
 
-from benchmarks.harness import as_tar
-from coen.store.storage import FolderStorage
-from coen_serving.journal import Journal
-from coen_serving.worker import MAX_STARTS, Worker
+from benchmarks.harness import as_tar, wait_until
+from coen.errors import BusyError, ConflictError, UnavailableError
+from coen.order import Order
+from coen.store import open_storage
+from coen.store.lease import Lease
+from coen_serving import journal, uploads
+from coen_serving.intake import accept
+from coen_serving.worker import LEASE_KEY, MAX_STARTS
+from coen_serving.workspace import Workspace
 from tests.samples import digits
-
-UPLOAD = as_tar(digits("01", 2))
+from tests.working import work_off, working
 
 
 @pytest.fixture
-def journal(tmp_path):
-    return Journal(FolderStorage(tmp_path / "store"))
+def workspace(storage, backbone):
+    return Workspace(storage, backbone)
 
 
-def left_running(journal, starts):
-    task = journal.add("default", None, 4, io.BytesIO(UPLOAD))
-    journal.save(task.model_copy(update={"state": "running", "starts": starts}))
-    return task
+@pytest.fixture
+def local(tmp_path, backbone):
+    return Workspace(open_storage(tmp_path), backbone)
 
 
-def finish(journal, model, task):
-    worker = Worker(journal, lambda name: model)
-    thread = threading.Thread(target=worker.run, daemon=True)
-    thread.start()
-    for _ in range(600):
-        if not journal.unfinished():
-            break
-        time.sleep(0.1)
-    worker.stop()
-    thread.join()
-    return journal.get("default", task.id)
+def submit(workspace, labels="01"):
+    return accept(workspace, "m", Order(), io.BytesIO(as_tar(digits(labels, 2))), None).id
 
 
-@pytest.mark.parametrize("steps_done", [0, 1, 2], ids=["learning", "saved", "activated"])
-def test_an_interrupted_task_finishes_exactly_once(journal, model, steps_done):
-    task = left_running(journal, starts=1)
-    if steps_done >= 1:
-        manifest = model.save(model.study(io.BytesIO(UPLOAD), task.id))
-    if steps_done >= 2:
-        model.activate(manifest)
-    ended = finish(journal, model, task)
-    assert (ended.state, ended.version, ended.activated) == ("succeeded", 1, True)
-    assert (model.active, len(model.versions())) == (1, 1)
+def is_tidy(workspace):
+    return not workspace.storage.files("queue") | workspace.storage.files("models/m/uploads")
 
 
-def test_a_task_that_keeps_killing_the_learner_fails(journal, model):
-    ended = finish(journal, model, left_running(journal, starts=MAX_STARTS))
-    assert (ended.state, model.active) == ("failed", None)
-    assert "died 3 times" in ended.error
+def test_a_task_that_keeps_killing_the_learner_fails(local):
+    task = submit(local)
+    local.journal.update("m", task, lambda x: x.changed(state="running", starts=MAX_STARTS))
+    work_off(local)
+    assert "died 3 times" in local.journal.get("m", task).error
+    assert local.model("m").active is None
+    assert is_tidy(local)
 
 
-def test_uploads_with_no_task_are_dropped(journal, tmp_path):
-    task = left_running(journal, starts=1)
-    uploads = tmp_path / "store/models/default/uploads"
-    (uploads / "stray").write_bytes(UPLOAD)
-    journal.drop_stray_uploads()
-    assert [path.name for path in uploads.iterdir()] == [task.id]
+def test_running_out_of_gpu_memory_fails_only_that_task(local, backbone, monkeypatch):
+    def encode(pixels):
+        monkeypatch.undo()
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(backbone, "encode", encode)
+    submit(local), submit(local)
+    work_off(local)
+    failed, succeeded = local.journal.tasks("m")
+    assert "out of memory" in failed.error
+    assert succeeded.version == 1
+
+
+def test_a_full_queue_refuses_until_it_has_room(local, monkeypatch):
+    monkeypatch.setattr(journal, "MAX_QUEUED_TASKS", 2)
+    first, _ = submit(local), submit(local)
+    with pytest.raises(BusyError):
+        submit(local)
+    local.journal.cancel("m", first, None)
+    submit(local)
+    assert len(local.storage.files("models/m/uploads")) == 2
+
+
+def test_abandoned_uploads_expire_and_a_waiting_task_s_do_not(local, monkeypatch):
+    task = local.journal.get("m", submit(local))
+    local.storage.write(f"models/m/uploads/{'0' * 64}", b"part")
+    local.journal.sweep(nothing_is_arriving=True)
+    assert len(local.storage.files("models/m/uploads")) == 2
+    monkeypatch.setattr(uploads, "UNCLAIMED_SECONDS", -1)
+    local.journal.sweep()
+    assert list(local.storage.files("models/m/uploads")) == task.upload
+
+
+def test_a_standby_takes_over_from_a_stalled_learner_which_then_cannot_commit(workspace, backbone):
+    stalled, released = threading.Event(), threading.Event()
+
+    class CutOff:
+        """The store, as a learner sees it that loses its network once it has begun the task."""
+
+        def __getattr__(self, name):
+            if stalled.is_set() and not released.is_set():
+                raise UnavailableError("cut off")
+            return getattr(workspace.storage, name)
+
+    class Stalling:
+        def __getattr__(self, name):
+            if name == "encode":
+                stalled.set()
+                released.wait(120)
+            return getattr(backbone, name)
+
+    task, old = submit(workspace), Workspace(CutOff(), Stalling())
+    with working(old, Lease(old.storage, LEASE_KEY, seconds=2)):
+        assert stalled.wait(60)
+        with working(workspace, Lease(workspace.storage, LEASE_KEY, seconds=2)):
+            wait_until(lambda: workspace.journal.get("m", task).finished)
+        released.set()
+    ended = workspace.journal.get("m", task)
+    assert (ended.state, ended.version, ended.starts) == ("succeeded", 1, 2)
+    assert len(workspace.model("m").versions()) == 1
+    assert is_tidy(workspace)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_racing_tasks_cancellations_and_rollbacks_have_a_serial_order(workspace, backbone, seed):
+    submit(workspace, "0")
+    work_off(workspace)
+    model, label_of, cancelled = workspace.model("m"), {}, set()
+
+    def user(labels):
+        chance = random.Random(f"{seed}{labels}")
+        for label in labels:
+            label_of[task := submit(workspace, label)] = label
+            first.wake(), second.wake()
+            for _ in range(2):
+                time.sleep(chance.uniform(0, 0.25))
+                with suppress(ConflictError):
+                    if (draw := chance.random()) < 0.2:
+                        cancelled.add(workspace.journal.cancel("m", task, None).id)
+                    elif draw < 0.6:
+                        model.rollback(chance.choice([None, *model.store.numbers()]))
+
+    rival = Workspace(workspace.storage, backbone)
+    with working(workspace) as first, working(rival) as second, ThreadPoolExecutor(3) as users:
+        list(users.map(user, ["123", "456", "789"]))
+        wait_until(lambda: not workspace.journal.marked())
+
+    tasks, moves = workspace.journal.tasks("m")[1:], model.store.moves()
+    versions = {version.version: version for version in model.versions()}
+    made = {task.version: task for task in tasks if task.id not in cancelled}
+    assert {task.id for task in tasks if task.state != "succeeded"} == cancelled
+    assert {1, *made} == versions.keys()
+    assert [move.generation for move in moves] == list(range(1, len(moves) + 1))
+    went_live = {b.version: a.version for a, b in pairwise(moves) if b.action == "activate"}
+    for number, task in made.items():
+        version = versions[number]
+        assert version.labels == sorted([*versions[version.parent].labels, label_of[task.id]])
+        assert went_live.get(number) == (version.parent if task.activated else None)
+    assert is_tidy(workspace)

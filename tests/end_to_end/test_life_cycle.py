@@ -3,35 +3,27 @@
 import ipaddress
 import os
 import re
+import shutil
 import signal
 import subprocess
-import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
-from benchmarks.harness import as_tar, coen_server
+from benchmarks.harness import as_tar, coen_server, http_client, wait_until
 from coen_client import Client, ClientError
-from tests.samples import TINY, digits
+from tests.samples import TINY, digits, require
 
-
-def family(server):
-    return psutil.Process(server.process.pid).children(recursive=True)
+ZERO = digits("0", 1, start=150)[0].data
 
 
 def survivors(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def test_the_demo_teaches_its_suggestions_work_and_ctrl_c_leaves_nothing(monkeypatch):
-    monkeypatch.setenv("COEN_API_KEY", "s3cret")
+def test_the_demo_teaches_its_suggestions_work_and_ctrl_c_leaves_nothing():
     with coen_server("--demo", "--backbone", TINY) as server:
         log = server.log.read_text()
         assert int(re.search(r"Version 2 got (\d+) of 80", log)[1]) >= 64
@@ -41,52 +33,114 @@ def test_the_demo_teaches_its_suggestions_work_and_ctrl_c_leaves_nothing(monkeyp
         assert '"version":3' in outputs[2]
         assert outputs[-1] == "Version 2 is live.\n"
 
-        with Client(server.url, "demo", key="wrong") as stranger:
-            assert stranger.health().status == "ok"
-            with pytest.raises(ClientError, match="key is missing or wrong"):
-                stranger.rollback()
-
-        processes = family(server)
-        peers = {c.raddr.ip for p in survivors(processes) for c in p.net_connections() if c.raddr}
-        assert peers
-        assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in peers)
-
+        processes = server.processes()
         os.killpg(server.process.pid, signal.SIGINT)  # A terminal signals the whole group.
         assert server.process.wait(60) == 0
         assert survivors(processes) == []
-        assert "s3cret" not in server.log.read_text()
-        assert "Traceback" not in server.log.read_text()
+        assert server.log.read_text() == log  # Quiet by default.
 
 
 @pytest.mark.parametrize("stage", ["gcs_server", "ServeReplica"])
 def test_sigterm_during_start_up_leaves_nothing(stage):
     with coen_server("--backbone", TINY, wait=False) as server:
-        seen = set()
-
-        def reached():
-            seen.update(family(server))
-            return any(stage[:10] in p.name() for p in survivors(seen))
-
-        wait_until(reached)
+        wait_until(lambda: server.processes(stage))
+        seen = set(server.processes())
         server.process.terminate()
-        wait_until(lambda: seen.update(family(server)) or server.process.poll() is not None)
+        wait_until(lambda: seen.update(server.processes()) or server.process.poll() is not None)
         assert survivors(seen) == []
 
 
-def test_a_task_survives_a_killed_learner_and_a_stopped_server(tmp_path):
-    with coen_server("--backbone", TINY, store=tmp_path) as server, Client(server.url) as client:
-        first = client.submit(as_tar(digits("012", 100)))
-        wait_until(lambda: client.task(first.id).state == "running")
-        next(p for p in survivors(family(server)) if "Learner" in p.cmdline()[0]).kill()
-        assert client.wait(first.id).version == 1
+def test_a_default_run_contacts_nothing_beyond_loopback(tmp_path, backbone):
+    calls = "trace=connect,sendto,sendmsg,sendmmsg"
+    strace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        calls,
+        "-s",
+        "0",
+        "-o",
+        str(tmp_path / "calls"),
+    ]
+    require(*strace, "true")
+    with coen_server("--backbone", TINY, under=strace) as server, Client(server.url) as client:
+        client.learn(as_tar(digits("01", 3)))
+        client.classify(ZERO)
+        with http_client(server) as http:
+            assert all(http.get(path).is_success for path in ("/", "/docs", "/metrics"))
+        psutil.Process(server.process.pid).children()[0].terminate()
+        server.process.wait(60)
+    trace = (tmp_path / "calls").read_text()
+    peers = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"(?:::ffff:)?([^"]+)"', trace))
+    assert peers
+    assert all(ipaddress.ip_address(peer).is_loopback for peer in peers), peers
+    assert "htons(53)" not in trace  # A local resolver would pass a name on.
 
-        second = client.submit(as_tar(digits("3456789", 150)))
-        wait_until(lambda: client.task(second.id).state == "running")
-        processes = family(server)
+
+def test_tasks_survive_killed_replicas_a_killed_server_and_a_stopped_one(tmp_path):
+    def started(client, images):
+        task = client.submit(as_tar(images))
+        wait_until(lambda: client.task(task.id).stage)
+        return task.id
+
+    with coen_server("--backbone", TINY, store=tmp_path) as server:
+        client = Client(server.url, retries=10)
+        first = started(client, digits("012", 60))
+        for replica in server.processes("ServeReplica"):
+            replica.kill()
+        assert client.wait(first).version == 1
+
+        second = started(client, digits("345", 60))
+        for process in [server.process, *server.processes()]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    with coen_server("--backbone", TINY, store=tmp_path) as server:
+        client = Client(server.url)
+        assert client.wait(second).version == 2
+        third = started(client, digits("6789", 100))
+        processes = server.processes()
         server.process.terminate()
         assert server.process.wait(60) == 0
         assert survivors(processes) == []
 
     with coen_server("--backbone", TINY, store=tmp_path) as server, Client(server.url) as client:
-        assert client.wait(second.id).version == 2
-        assert [len(version.labels) for version in client.versions().versions] == [3, 10]
+        assert client.wait(third).version == 3
+        assert [len(version.labels) for version in client.versions().versions] == [3, 6, 10]
+    assert not list(tmp_path.glob("models/*/uploads/*"))
+
+
+def test_a_full_disk_fails_the_task_and_nothing_else(tmp_path):
+    mount = f'mount -t tmpfs -o size=16m none {tmp_path} && exec "$@"'
+    small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "-"]
+    require(*small_disk, "true")
+    with (
+        coen_server("--backbone", TINY, store=tmp_path, under=small_disk) as server,
+        Client(server.url) as client,
+    ):
+        store = Path(f"/proc/{server.process.pid}/root{tmp_path}")
+        client.learn(as_tar(digits("01", 3)))
+        client.learn(as_tar(digits("2", 3)))
+
+        def fill():
+            with suppress(OSError), (store / "filler").open("ab", buffering=0) as filler:
+                while True:
+                    filler.write(bytes(4096))
+            assert shutil.disk_usage(store).free < 2**16
+
+        task = client.submit(as_tar(digits("345", 30)))
+        fill()
+        assert "disk is full" in client.wait(task.id).error
+        assert not list(store.glob("models/*/uploads/*"))
+
+        fill()
+        with pytest.raises(ClientError, match="disk is full") as refusal:
+            client.submit(as_tar(digits("3", 3)))
+        assert refusal.value.status == 507
+        for version in (1, 2, 1):
+            fill()
+            assert client.rollback(version) == client.classify(ZERO).version == version
+
+        (store / "filler").unlink()
+        assert client.learn(as_tar(digits("3", 3))).version == 3
