@@ -47,7 +47,8 @@ def is_running(classifiers: int) -> bool:
     url = "http://127.0.0.1:8265/api/serve/applications/"
     application = httpx.get(url, headers=token, trust_env=False, timeout=60).json()
     application = application["applications"]["coen"]
-    states = [x["state"] for x in application["deployments"]["Classifier"]["replicas"]]
+    replicas = application["deployments"].get("Classifier", {}).get("replicas", [])
+    states = [replica["state"] for replica in replicas]
     time.sleep(1)
     is_live = application["status"] == "RUNNING" and application["source"] == "declarative"
     return bool(is_live and states == ["RUNNING"] * classifiers)

@@ -1,6 +1,7 @@
 """Real servers in subprocesses, and data to send them, for benchmarks and end-to-end tests."""
 
 import io
+import random
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from coen.dataset import open_dataset
 from coen.splits import Split
 
 PATIENCE_SECONDS = 300
+_PORTS = iter(random.SystemRandom().sample(range(30_000, 32_768), 2000))
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,11 @@ def wait_until(condition: Callable[[], object]) -> None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """Below the range that the kernel hands out, from which Ray could take it in the meantime."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free.")
 
 
 @contextmanager

@@ -20,8 +20,8 @@ from torchvision.transforms.functional import to_tensor
 
 from coen.defaults import DEFAULT_BACKBONE
 from coen.weights import fetch_weights, load_vit
-from coen_serving.config import logging_config
 from coen_serving.local_ray import local_ray
+from coen_serving.logs import logging_config
 
 
 class TwoPasses:

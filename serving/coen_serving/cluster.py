@@ -10,7 +10,8 @@ from coen.errors import InvalidInputError, UnavailableError
 from coen.store import open_storage
 from coen_serving import application, proxy
 from coen_serving.address import Address
-from coen_serving.config import Config, logging_config
+from coen_serving.config import Config
+from coen_serving.logs import logging_config
 
 REQUESTS_A_REPLICA = 16
 """Autoscaling adds replicas while each has more requests than this under way."""
@@ -25,7 +26,7 @@ class Sizing:
     learner_gpus: float
 
 
-def deploy(cluster: str, config: Config, address: Address, sizing: Sizing, log_json: bool) -> None:
+def deploy(cluster: str, config: Config, address: Address, sizing: Sizing) -> None:
     """Returns once the application answers. It stays on the cluster."""
     address.check_keys(open_storage(config.store))
     if sizing.max_replicas < sizing.replicas:
@@ -54,4 +55,4 @@ def deploy(cluster: str, config: Config, address: Address, sizing: Sizing, log_j
         http_options=address._asdict(),
         logging_config=logging_config(False),
     )
-    serve.run(built, name=application.NAME, logging_config=logging_config(log_json))
+    serve.run(built, name=application.NAME, logging_config=logging_config(config.log_json))

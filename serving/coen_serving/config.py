@@ -19,12 +19,6 @@ class Config(BaseModel):
     classifier_threads: int | None = None
     """By default, the CPUs that Ray gives the replica."""
     learner_threads: int | None = None
+    log_json: bool = False
     sole_server: bool = False
     """No other server can be using the store, so a lease that is found there is a dead one's."""
-
-
-def logging_config(as_json: bool) -> dict[str, object]:
-    """For Serve. Quiet, or a line of JSON for each request."""
-    if as_json:
-        return {"log_level": "INFO", "enable_access_log": True, "encoding": "JSON"}
-    return {"log_level": "WARNING", "enable_access_log": False}

@@ -17,7 +17,7 @@ from types import FrameType
 
 import psutil
 
-from coen_serving.config import logging_config
+from coen_serving.logs import logging_config
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -7,10 +7,13 @@ import ray
 from coen.backbone import Backbone
 from coen.store import open_storage
 from coen_serving.config import Config
+from coen_serving.logs import print_as_json
 from coen_serving.workspace import Workspace
 
 
 def open_workspace(config: Config) -> Workspace:
+    if config.log_json:
+        print_as_json()
     backbone = Backbone(config.backbone, weights=config.weights, device=config.device)
     return Workspace(open_storage(config.store), backbone)
 

@@ -15,15 +15,14 @@ from coen.store.storage import Storage
 from coen.weights import fetch_weights, load_vit
 from coen_serving import proxy
 from coen_serving.address import Address
-from coen_serving.config import Config, logging_config
+from coen_serving.config import Config
 from coen_serving.journal import Journal
 from coen_serving.local_ray import local_ray
+from coen_serving.logs import logging_config
 
 
 @contextmanager
-def running_server(
-    config: Config, address: Address, replicas: int, log_json: bool
-) -> Iterator[None]:
+def running_server(config: Config, address: Address, replicas: int) -> Iterator[None]:
     """Yields once the server can answer. All that can be refused is, before Ray starts."""
     storage = open_storage(config.store)
     address.check_keys(storage)
@@ -55,7 +54,7 @@ def running_server(
         # The replicas share the machine's cores by thread count and priority, and reserve none.
         actor = {"ray_actor_options": {"num_cpus": 0, "runtime_env": {"env_vars": environment}}}
         built = application.build_with(config, {"num_replicas": replicas, **actor}, actor)
-        serve.run(built, name=application.NAME, logging_config=logging_config(log_json))
+        serve.run(built, name=application.NAME, logging_config=logging_config(config.log_json))
         yield
 
 

@@ -41,7 +41,9 @@ def serve(
     from coen_serving.config import Config
 
     store = store if "://" in store else str(Path(store).absolute())
-    config = Config(store=store, backbone=backbone, weights=weights, device=device)
+    config = Config(
+        store=store, backbone=backbone, weights=weights, device=device, log_json=log_json
+    )
     listening = Address(host, port)
     if address:
         if demo:
@@ -49,7 +51,7 @@ def serve(
         from coen_serving.cluster import Sizing, deploy
 
         sizing = Sizing(replicas, max_replicas or replicas, cpus, gpus, learner_gpus)
-        deploy(address, config, listening, sizing, log_json)
+        deploy(address, config, listening, sizing)
         say("Deployed as the Serve application `coen`. It stays until you delete it.")
         return
     if max_replicas or gpus or learner_gpus or cpus != 1:
@@ -58,7 +60,7 @@ def serve(
     say(f"Starting with {backbone}. Its weights are downloaded on first use.")
     from coen_serving.server import running_server
 
-    with suppress(KeyboardInterrupt), running_server(config, listening, replicas, log_json):
+    with suppress(KeyboardInterrupt), running_server(config, listening, replicas):
         url = listening.url
         with connect(url, DEFAULT_MODEL) as client:
             health = client.health()
