@@ -12,7 +12,7 @@ from typing import IO
 from coen.errors import InvalidInputError
 from coen.files import MAX_IMAGE_BYTES, File, image_files, open_files
 from coen.images import decode
-from coen.label_sheet import read_sheets
+from coen.label_sheet import is_sheet, read_sheets
 from coen.labels import check_labels, normalised
 from coen.report import Skipped
 from coen.splits import SPLIT_NAMES, Split
@@ -33,9 +33,9 @@ class Dataset:
 def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
     """The labelled files. Where there are `train/` and `test/` folders, those of `split`."""
     with open_files(source) as files:
-        if sheet := read_sheets(files, split):
-            check_labels(label for _, label in sheet[0])
-            yield Dataset(*sheet)
+        if listed := read_sheets(files, split):
+            check_labels(label for _, label in listed[0])
+            yield Dataset(*listed)
             return
         depth = 0
         while (folder := _folder_to_enter(files, depth, split)) is not None:
@@ -49,6 +49,13 @@ def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
             )
         check_labels(label for _, label in labelled)
         loose = [file for file in files if len(file.parts) <= depth + 1]
+        sheet = next(filter(is_sheet, loose), None)
+        if sheet and len({label for _, label in labelled}) == 1:
+            # Most likely a failed export beside a folder such as images/, which is then no label.
+            raise InvalidInputError(
+                f"{sheet.name} gives no image a label. It needs the columns `file` and `label`. "
+                f"If all the images are {labelled[0][1]!r}, remove it."
+            )
         reason = "The file is not in a label's folder."
         yield Dataset(labelled, [Skipped(name=file.name, reason=reason) for file in loose])
 

@@ -20,11 +20,15 @@ class _Listed(NamedTuple):
     split: str | None
 
 
+def is_sheet(file: File) -> bool:
+    return file.parts[-1].lower().endswith((".csv", ".tsv"))
+
+
 def read_sheets(
     files: list[File], split: Split
 ) -> tuple[list[tuple[File, str]], list[Skipped]] | None:
     """The labelled and the skipped files, or None if no CSV gives labels."""
-    sheets = [file for file in files if file.parts[-1].lower().endswith((".csv", ".tsv"))]
+    sheets = list(filter(is_sheet, files))
     images = [file for file in files if not file.is_named_as_other] if sheets else []
     finder = _Finder(images)
     folders = {tuple(p for p in x.parts[:-1] if p.lower() not in ALL_SPLIT_NAMES) for x in images}
@@ -41,7 +45,9 @@ def read_sheets(
     mentioned = {file for row in listed for file in row.matches}
     own = SPLIT_NAMES[split]
     unlisted = [x for x in images if x not in mentioned and _split_of(x) in (None, *own)]
-    if not labelled or len(unlisted) > len(labelled):
+    if not labelled:
+        raise InvalidInputError(f"No image has a label. {skipped[0].name}: {skipped[0].reason}")
+    if len(unlisted) > len(labelled):
         raise InvalidInputError(
             f"{sheets[0].name} labels only {len(labelled)} of {len(labelled) + len(unlisted)} "
             "images. List them all, or remove the CSV if the folders are the labels."

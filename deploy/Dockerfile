@@ -1,9 +1,10 @@
 # From the repository's root:
-#   CPU: docker build -f deploy/Dockerfile -t coen .
-#   GPU: docker build -f deploy/Dockerfile -t coen --build-arg TORCH=cu130 .
+#   docker build -f deploy/Dockerfile -t coen:0.1.0 .
+# That installs torch's default build, which runs on a GPU and on a CPU. For a smaller, CPU-only
+# image, add --build-arg TORCH_INDEX=<the CPU index in PyTorch's install guide>.
 FROM python:3.11-slim-bookworm
 
-ARG TORCH=cpu
+ARG TORCH_INDEX
 
 # KubeRay's probes call wget.
 # hadolint ignore=DL3008
@@ -17,9 +18,9 @@ COPY pyproject.toml README.md /source/
 COPY coen /source/coen
 COPY serving /source/serving
 COPY clients /source/clients
-# pyproject.toml holds the versions.
+# The linter takes the index option for a package with no version.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir --index-url "https://download.pytorch.org/whl/${TORCH}" \
+RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} \
         "torch==2.14.*" "torchvision==0.29.*" \
     && pip install --no-cache-dir /source
 

@@ -18,7 +18,7 @@ MAX_SMALL_BYTES = 2**16
 class _Lane:
     """Routes whose bodies share an allowance, so that uploads cannot crowd out answers."""
 
-    paths: str
+    routes: str
     each: int
     free: int
     advice: str = "Send less at a time."
@@ -38,16 +38,17 @@ class Limits:
         self._app = app
         in_parts = "Send it in parts, as `coen learn` does."
         self._lanes = [
-            _Lane(r".*/(classify|infer|corrections)", MAX_IMAGE_BYTES, 2 * MAX_IMAGE_BYTES),
-            _Lane(r".*/(tasks|imports|parts/\w+)", MAX_UPLOAD_BYTES, MAX_UPLOAD_BYTES, in_parts),
-            _Lane(r".*/edits", MAX_JSON_BYTES, 4 * MAX_JSON_BYTES),
-            _Lane(r"(?s).*", MAX_SMALL_BYTES, 1024 * MAX_SMALL_BYTES),
+            _Lane("classify|infer|corrections", MAX_IMAGE_BYTES, 2 * MAX_IMAGE_BYTES),
+            _Lane(r"tasks|imports|parts/\w+", MAX_UPLOAD_BYTES, MAX_UPLOAD_BYTES, in_parts),
+            _Lane("edits", MAX_JSON_BYTES, 4 * MAX_JSON_BYTES),
+            _Lane("(?s).*", MAX_SMALL_BYTES, 1024 * MAX_SMALL_BYTES),
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        lane = next(lane for lane in self._lanes if re.fullmatch(lane.paths, scope["path"]))
+        route = re.sub(r"^/v[12]/models/[^/]+/(versions/\d+/)?", "", scope["path"])
+        lane = next(lane for lane in self._lanes if re.fullmatch(lane.routes, route))
         declared = int(Headers(scope=scope).get("content-length", 0))
         if refusal := lane.refusal(declared, declared):
             return await refusal(scope, receive, send)

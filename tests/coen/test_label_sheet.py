@@ -46,6 +46,11 @@ def test_notes_beside_labelled_folders_are_not_labels(tmp_path):
     ("sheet", "files", "message"),
     [
         (CLEAN.encode("cp1252"), IMAGES, "row 3 is not UTF-8"),
+        ("", IMAGES, "gives no image a label"),
+        ("file,label\n", IMAGES, "gives no image a label"),
+        ("file\na.png\n", IMAGES, "gives no image a label"),
+        ("file,label\nother.png,x\n", IMAGES, "gives no image a label"),
+        ("file,label\na.png,\n", IMAGES, "row 2 gives it no label"),
         ("file,kind,colour\na.png,x,y\n", IMAGES, "no column is headed `label`"),
         ("file,label\na.png,x,y\n", IMAGES, "row 2 has a cell too many"),
         ("file,label\na.png,x\n", {"p/a.png": A, "q/a.png": B}, "could be p/a.png or q/a.png"),

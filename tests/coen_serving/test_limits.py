@@ -13,6 +13,7 @@ from coen_serving.limits import MAX_UPLOAD_BYTES, Limits
 from tests.samples import as_files, digits, write_folder
 
 MEGABYTE = bytes(2**20)
+EDITS = "/v1/models/m/edits"
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_a_refused_chunked_body_is_never_held(server, http, headers, status):
             sizes.append(sum(process.memory_info().rss for process in holders))
             yield MEGABYTE
 
-    response = http.post("/v1/models/m/edits", content=body(), headers=headers)
+    response = http.post(EDITS, content=body(), headers=headers)
     assert (response.status_code, len(holders)) == (status, 2)
     assert max(sizes) - sizes[0] < 150 * 2**20
 
@@ -47,21 +48,21 @@ def test_bodies_share_an_allowance_that_comes_back():
         async def app(scope, receive, send):
             await receive()
             holding.release()
-            if scope["path"] == "/edits":
+            if scope["path"] == EDITS:
                 await release.wait()
             await send({"type": "http.response.start", "status": 200})
             await send({"type": "http.response.body"})
 
         http = httpx.AsyncClient(transport=httpx.ASGITransport(Limits(app)), base_url="http://x")
-        held = [asyncio.create_task(http.post("/edits", content=MEGABYTE * 16)) for _ in range(4)]
+        held = [asyncio.create_task(http.post(EDITS, content=MEGABYTE * 16)) for _ in range(4)]
         for _ in held:
             await holding.acquire()
-        refused = await http.post("/edits", content=b"x")
+        refused = await http.post(EDITS, content=b"x")
         assert (refused.status_code, refused.headers["retry-after"]) == (429, "2")
         assert (await http.post("/rollback", content=b"x")).is_success
         release.set()
         await asyncio.gather(*held)
-        assert (await http.post("/edits", content=b"x")).is_success
+        assert (await http.post(EDITS, content=b"x")).is_success
 
     asyncio.run(scenario())
 

@@ -13,7 +13,9 @@ from coen_client import wire
 def say(text: str, error: bool = False) -> None:
     """Prints a line, escaping whatever a terminal would act on."""
     safe = "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
-    print(safe, file=sys.stderr if error else sys.stdout, flush=True)
+    stream = sys.stderr if error else sys.stdout
+    safe = safe.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+    print(safe, file=stream, flush=True)
 
 
 def own_command() -> str:

@@ -54,7 +54,7 @@ function show(details, file, result, { version, stale }) {
   const other = h("input", {
     class: "small",
     list: "labels",
-    placeholder: "another label ↵",
+    placeholder: "other…",
     "aria-label": `The right label for ${file.name}`,
     onkeydown: ({ key }) => key === "Enter" && other.value.trim() && reporting(correct)(other.value.trim()),
   });

@@ -23,7 +23,7 @@ export async function drawReport() {
     dropped && note("muted", `Dropped ${count(dropped.images, "image")}. \`coen purge\` removes the versions that hold them.`),
     h("div", { class: "figures" },
       figure(percent(assessment.accuracy), assessment.margin === null ? "accuracy" : `accuracy ± ${percent(assessment.margin)}`),
-      figure(points(assessment.change) ?? "–", "from its parent"),
+      figure(points(assessment.change) ?? "–", "points of change"),
       figure(v.labels.length, "labels"),
       figure(v.images.toLocaleString("en"), "images")),
     section("ToP check", transfer(v.report)),
@@ -67,7 +67,7 @@ function transfer({ transfer: top, enhancement, trained_entry }) {
 }
 
 const entry = ({ id, has_prompt, images, labels }) =>
-  h("li", {}, h("b", {}, has_prompt ? `Entry ${id}` : "No prompt yet"), ` · ${count(images, "image")}`,
+  h("li", {}, h("b", {}, has_prompt ? `Entry ${id}` : "No prompt"), ` · ${count(images, "image")}`,
     h("p", { class: "muted" }, some(labels, 4)));
 
 const labels = (rows) =>

@@ -26,7 +26,7 @@ function row(v, parent, graph) {
   const known = new Set(parent?.labels);
   const added = v.labels.filter((label) => !known.has(label));
   const summary = added.length ? `+ ${some(added, 3)}` : KINDS[v.kind];
-  const verb = v.version < state.active ? "Roll back" : "Activate";
+  const verb = v.version < state.active && !v.held_back ? "Roll back" : "Activate";
   const current = { "aria-current": v.version === state.selected };
   return h("li", { id: `version-${v.version}` }, graph,
     h("button", { class: "pick grow", onclick: () => changed(v.version), ...current },
