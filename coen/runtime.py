@@ -31,16 +31,12 @@ class Runtime:
                 f"{self.backbone.record}. Use that backbone, or teach a new model."
             )
 
-    def loaded(self, tag: Tag) -> Classifier | None:
+    def load(self, versions: Versions, tag: Tag) -> Classifier:
         """Cached by the manifest's hash, since a model's name can be reused."""
         with self._lock:
             if tag.manifest_sha256 in self._loaded:
                 self._loaded.move_to_end(tag.manifest_sha256)
-            return self._loaded.get(tag.manifest_sha256)
-
-    def load(self, versions: Versions, tag: Tag) -> Classifier:
-        if classifier := self.loaded(tag):
-            return classifier
+                return self._loaded[tag.manifest_sha256]
         manifest = versions.manifest(tag)
         self.check_backbone(manifest)
         classifier = self.recipe(manifest.recipe).load(versions.files(manifest))

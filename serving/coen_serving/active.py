@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from coen.errors import CoenError, DamagedStoreError, NotFoundError, UnavailableError
 from coen.recipe import Classifier
-from coen.runtime import LOADED_VERSIONS
 from coen.store.records import Tag
 from coen.store.versions import Versions, model_names
 from coen_serving.workspace import Workspace
@@ -18,12 +17,14 @@ POINTER_SECONDS = 5
 """A store that takes longer to name the active version counts as unreachable."""
 WATCH_SECONDS = 5
 RETRY_SECONDS = 0.5
+PRELOADED_MODELS = 64
+"""Any further model is followed from its first request on."""
 
 logger = logging.getLogger("ray.serve")
 
 
 class Serving(NamedTuple):
-    version: int
+    tag: Tag
     classifier: Classifier
     stale: bool = False
 
@@ -53,17 +54,18 @@ class ActiveVersions:
     async def resolve(self, model: str, version: int | None) -> Serving:
         """The version that a request is to use throughout."""
         last = self.last.get(model)
-        fallback = last._replace(stale=True) if last and version in (None, last.version) else None
+        fallback = (
+            last._replace(stale=True) if last and version in (None, last.tag.version) else None
+        )
         if fallback and self._outage.is_set():
             return fallback
         store, loop = Versions(self._workspace.storage, model), asyncio.get_running_loop()
         try:
             reading = loop.run_in_executor(self._readers, store.tag, version)
             tag = await asyncio.wait_for(reading, POINTER_SECONDS if fallback else None)
-            if classifier := self._workspace.runtime.loaded(tag):
-                serving = Serving(tag.version, classifier)
-            else:
-                serving = await loop.run_in_executor(self._readers, self._load, store, tag)
+            serving = self._kept(model, tag) or await loop.run_in_executor(
+                self._readers, self._load, store, tag
+            )
         except (DamagedStoreError, UnavailableError, OSError) as error:
             self._note(model, error)
             if fallback:
@@ -73,16 +75,21 @@ class ActiveVersions:
             self.last[model] = serving
         return serving
 
-    def _load(self, store: Versions, tag: Tag) -> Serving:
-        return Serving(tag.version, self._workspace.runtime.load(store, tag))
+    def _kept(self, model: str, tag: Tag) -> Serving | None:
+        last = self.last.get(model)
+        is_same = last and last.tag.manifest_sha256 == tag.manifest_sha256
+        return Serving(tag, last.classifier) if last and is_same else None
 
-    def _note(self, model: str, error: Exception) -> None:
-        if not isinstance(error, DamagedStoreError):
+    def _load(self, store: Versions, tag: Tag) -> Serving:
+        return Serving(tag, self._workspace.runtime.load(store, tag))
+
+    def _note(self, model: str | None, error: Exception) -> None:
+        if model is None or isinstance(error, UnavailableError | TimeoutError):
             if not self._outage.is_set():
                 logger.warning("The store cannot be reached: %r", error)
             self._outage.set()
         elif (last := self.last.get(model)) and not last.stale:
-            logger.warning("The model %s keeps version %d: %s", model, last.version, error)
+            logger.warning("The model %s keeps version %d: %s", model, last.tag.version, error)
             self.last[model] = last._replace(stale=True)
 
     def _watch(self) -> None:
@@ -94,20 +101,20 @@ class ActiveVersions:
     def _look(self) -> None:
         try:
             names = model_names(self._workspace.storage)
-            # Past what stays loaded, only models that have been asked for are followed.
-            for model in {*list(self.last), *names[: LOADED_VERSIONS // 2]}:
+            for model in {*list(self.last), *names[:PRELOADED_MODELS]}:
                 self._follow(model)
             self._outage.clear()
         except (UnavailableError, OSError) as error:
-            self._note("", error)
+            self._note(None, error)
 
     def _follow(self, model: str) -> None:
         store = Versions(self._workspace.storage, model)
         try:
-            self.last[model] = self._load(store, store.active())
+            tag = store.active()
+            self.last[model] = self._kept(model, tag) or self._load(store, tag)
         except NotFoundError:
             self.last.pop(model, None)
-        except DamagedStoreError as error:
+        except (DamagedStoreError, OSError) as error:
             self._note(model, error)
         except UnavailableError:
             raise

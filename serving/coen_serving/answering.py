@@ -58,7 +58,7 @@ class Answerer:
     async def classify(
         self, model: str, images: Sequence[Read], top_k: int, version: int | None
     ) -> wire.Classification:
-        version, classifier, stale = await self.active.resolve(model, version)
+        tag, classifier, stale = await self.active.resolve(model, version)
         # Two batches at a time keep the backbone fed, and let other requests in between.
         window = asyncio.Semaphore(2 * self._backbone.batch_size)
 
@@ -74,4 +74,4 @@ class Answerer:
             return wire.Prediction.model_validate(prediction, from_attributes=True)
 
         results = await asyncio.gather(*map(one, images))
-        return wire.Classification(version=version, results=results, stale=stale)
+        return wire.Classification(version=tag.version, results=results, stale=stale)

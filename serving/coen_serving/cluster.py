@@ -55,4 +55,9 @@ def deploy(cluster: str, config: Config, address: Address, sizing: Sizing) -> No
         http_options=address._asdict(),
         logging_config=logging_config(False),
     )
-    serve.run(built, name=application.NAME, logging_config=logging_config(config.log_json))
+    try:
+        serve.run(built, name=application.NAME, logging_config=logging_config(config.log_json))
+    except RuntimeError as error:
+        # Serve's message is a replica's whole traceback.
+        cause = str(error).strip().splitlines()[-1]
+        raise UnavailableError(f"The application did not start: {cause}") from None
