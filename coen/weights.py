@@ -5,7 +5,7 @@ from pathlib import Path
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from timm.layers.attention import Attention
@@ -15,6 +15,8 @@ from torch import nn
 from coen.defaults import PINNED_REVISIONS
 from coen.errors import InvalidInputError
 
+_FILE = "model.safetensors"
+
 
 def fetch_weights(name: str) -> Path:
     """The backbone's safetensors file in the Hugging Face cache, downloaded if need be."""
@@ -23,8 +25,12 @@ def fetch_weights(name: str) -> Path:
     if config is None or not config.hf_hub_id:
         raise InvalidInputError(f"timm publishes no weights for {name!r}. Give a weights file.")
     revision = PINNED_REVISIONS.get(config.hf_hub_id.removeprefix("timm/"))
+    # The hub's client reports on its surroundings, and goes online for that even on a cache hit.
+    if isinstance(kept := try_to_load_from_cache(config.hf_hub_id, _FILE, revision=revision), str):
+        return Path(kept)
     try:
-        return Path(hf_hub_download(config.hf_hub_id, "model.safetensors", revision=revision))
+        constants.HF_HUB_DISABLE_TELEMETRY = True
+        return Path(hf_hub_download(config.hf_hub_id, _FILE, revision=revision))
     except Exception as error:  # The hub client's network, cache and HTTP errors share no base.
         raise InvalidInputError(
             f"Could not download {config.hf_hub_id} ({error}). "
