@@ -31,17 +31,25 @@ def print_unknown_rates(client: Client, tests: dict[str, list[Labelled]], versio
         )
 
 
+def read_stream(data: Path) -> tuple[list[tuple[str, bytes]], dict[str, list[Labelled]]]:
+    """Each task's domain and archive, and each domain's test images."""
+    listed = json.loads((data / "tasks.json").read_text())
+    archives = {task["domain"]: data / f"{task['domain']}.tar.gz" for task in listed}
+    tasks = []
+    for task in listed:
+        images = read_split(archives[task["domain"]], "train")
+        tasks.append((task["domain"], as_tar(x for x in images if x.label in task["classes"])))
+    return tasks, {domain: read_split(archive, "test") for domain, archive in archives.items()}
+
+
 def main(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
     """DATA holds tasks.json, a list of {"domain", "classes"}, and a <domain>.tar.gz for each."""
-    tasks = json.loads((data / "tasks.json").read_text())
-    archives = {task["domain"]: data / f"{task['domain']}.tar.gz" for task in tasks}
-    tests = {domain: read_split(archive, "test") for domain, archive in archives.items()}
+    tasks, tests = read_stream(data)
     with coen_server("--backbone", backbone) as server, Client(server.url) as client:
         print(client.health())
-        for number, task in enumerate(tasks, start=1):
-            images = read_split(archives[task["domain"]], "train")
-            print(f"\nTask {number}: {task['domain']}")
-            display.task(client.learn(as_tar(x for x in images if x.label in task["classes"])))
+        for number, (domain, upload) in enumerate(tasks, start=1):
+            print(f"\nTask {number}: {domain}")
+            display.task(client.learn(upload))
         final = client.version()
         print(f"\nVersion {final.version} of {len(tasks)} is live.")
         answers = {domain: ask(client, images) for domain, images in tests.items()}

@@ -1,7 +1,9 @@
 """Real servers in subprocesses, and data to send them, for benchmarks and end-to-end tests."""
 
 import io
+import os
 import random
+import signal
 import socket
 import subprocess
 import sys
@@ -53,6 +55,12 @@ class Labelled(NamedTuple):
     data: bytes
 
 
+def seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
 def wait_until(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
@@ -87,7 +95,8 @@ def launch(
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(60)
-            process.kill()
+            with suppress(ProcessLookupError):  # LitServe leaves its workers behind.
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 @contextmanager

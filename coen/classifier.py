@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coen.duplicates import ALWAYS_NEAR
-from coen.head import class_means
+from coen.head import class_means, unit
 from coen.memory import Memory, number_labels
 from coen.pool import Pool
 from coen.prompt import Reader
@@ -20,8 +19,9 @@ FAMILIAR_SLACK = 0.9
 """New images stray further than held-out training images, which come from the same source."""
 MIN_FAMILIAR_IMAGES = 5
 PIN_WEIGHT = 0.95
-SAME_IMAGE = ALWAYS_NEAR / 2
-"""A squared distance between queries that another device or precision stays within."""
+PIN_REACH = (0.0025, 0.03)
+"""Squared distances between queries: what bf16 moves an image by at most, and what int8 does."""
+_PINS_AT_ONCE = 256
 
 
 @dataclass(eq=False)
@@ -32,6 +32,8 @@ class PoolClassifier:
     pins: Tensor
     """The unit queries of corrected images, `[pins, width]`."""
     pin_labels: Tensor
+    pin_reaches: Tensor
+    """How near a query must be to count as the pin's image, read in any precision."""
     unknown_below: float
 
     def __post_init__(self) -> None:
@@ -42,14 +44,20 @@ class PoolClassifier:
     @staticmethod
     def fit(pool: Pool, memory: Memory, held_out_familiarity: Tensor) -> "PoolClassifier":
         _, targets = number_labels(memory.examples)
-        queries = F.normalize(memory.queries.float())
+        queries = unit(memory.queries)
         threshold = -1.0
         if len(held_out_familiarity) >= MIN_FAMILIAR_IMAGES:
             threshold = FAMILIAR_SLACK * float(held_out_familiarity.quantile(FAMILIAR_QUANTILE))
         centres = F.normalize(class_means(queries, targets))
         # The latest first, since the first of two equal pins wins.
         pinned = memory.pinned.nonzero()[:, 0].flip(0)
-        return PoolClassifier(pool, centres, queries[pinned], targets[pinned], threshold)
+        # A pin reaches at most halfway to an image of another label.
+        rivals = [
+            (queries[rows] @ queries.T).where(targets[rows, None] != targets, -1).amax(1)
+            for rows in pinned.split(_PINS_AT_ONCE)
+        ]
+        reaches = ((2 - 2 * torch.cat(rivals)) / 4).clamp(*PIN_REACH)
+        return PoolClassifier(pool, centres, queries[pinned], targets[pinned], reaches, threshold)
 
     def classify(self, reader: Reader, tokens: Tokens) -> tuple[Tensor, Tensor]:
         probabilities = self.pool.classify(reader, tokens)
@@ -57,7 +65,7 @@ class PoolClassifier:
         familiarity = (queries @ self.centres.T).amax(1)
         if len(self.pins):
             cosines, nearest = (queries @ self.pins.T).max(1)
-            same = 2 - 2 * cosines <= SAME_IMAGE
+            same = 2 - 2 * cosines <= self.pin_reaches[nearest]
             probabilities[same] *= 1 - PIN_WEIGHT
             probabilities[same, self.pin_labels[nearest[same]]] += PIN_WEIGHT
             familiarity[same] = 1
@@ -68,6 +76,7 @@ class PoolClassifier:
             "centres": self.centres.float(),
             "pins": self.pins.float(),
             "pin_labels": self.pin_labels,
+            "pin_reaches": self.pin_reaches,
             "unknown_below": torch.tensor(self.unknown_below),
         }
         return self.pool.to_files() | {"familiar.safetensors": safetensors.torch.save(tensors)}

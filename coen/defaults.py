@@ -1,5 +1,9 @@
 """Defaults that the command line can import without loading torch."""
 
+from typing import Literal
+
+Precision = Literal["auto", "int8", "bfloat16", "float32"]
+
 # Changing the backbone or a revision means that every existing model must be taught again.
 DEFAULT_BACKBONE = "vit_base_patch16_224.augreg_in21k"
 PINNED_REVISIONS = {

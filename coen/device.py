@@ -1,7 +1,10 @@
 """Choosing where the backbone runs, and in what precision."""
 
+from typing import get_args
+
 import torch
 
+from coen.defaults import Precision
 from coen.errors import InvalidInputError
 
 
@@ -17,12 +20,29 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device(name)
 
 
-def choose_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the hardware has it. Emulated, it is slower than fp32."""
+def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:
+    """The float type: bf16 where the hardware has it. Emulated, it is slower than fp32."""
+    if precision not in (known := get_args(Precision)):
+        raise InvalidInputError(f"Unknown precision {precision!r}. Use {', '.join(known)}.")
     if device.type == "cuda":
         with torch.cuda.device(device):
             native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        features = torch.cpu.get_capabilities()
-        native = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-    return torch.bfloat16 if native else torch.float32
+        native = _cpu_has("avx512_bf16", "amx_bf16")
+    if precision == "bfloat16" and not native:
+        raise InvalidInputError(f"This {device.type} device has no bfloat16. Use auto or float32.")
+    return torch.bfloat16 if native and precision != "float32" else torch.float32
+
+
+def has_int8(device: torch.device) -> bool:
+    """Without VNNI, x86 adds byte products in 16 bits, where they overflow."""
+    return device.type == "cpu" and _cpu_has("avx512_vnni", "avx_vnni")
+
+
+def prefers_int8() -> bool:
+    """AMX makes bf16 products so fast that int8 may not repay its conversions."""
+    return not _cpu_has("amx_bf16")
+
+
+def _cpu_has(*features: str) -> bool:
+    return any(map(torch.cpu.get_capabilities().get, features))

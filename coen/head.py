@@ -1,6 +1,7 @@
 """The closed-form head: linear discriminant analysis on L2-normalised features."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,14 +24,14 @@ _TEMPERATURE_IMAGES = 1000
 @dataclass(frozen=True)
 class Head:
     weight: Tensor
-    """`[classes, width]`, fp64: fp32 products vary enough with the batch to show in an answer."""
+    """`[classes, width]`, fp64 to answer with: fp32 products vary with the batch enough to show."""
     bias: Tensor
 
     def scores(self, features: Tensor) -> Tensor:
-        return F.linear(F.normalize(features.double(), dim=-1), self.weight, self.bias)
+        return F.linear(unit(features, self.weight.dtype), self.weight, self.bias)
 
     def probabilities(self, features: Tensor) -> Tensor:
-        return self.scores(features).softmax(-1)
+        return self.scores(features).softmax(-1, torch.float64)
 
     def to_bytes(self) -> bytes:
         weight = self.weight.float().contiguous()
@@ -40,6 +41,12 @@ class Head:
     def from_bytes(data: bytes) -> "Head":
         tensors = safetensors.torch.load(data)
         return Head(tensors["weight"].double(), tensors["bias"].double())
+
+
+def unit(features: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """At unit length, in one copy: those of a large model are hundreds of megabytes."""
+    copy = features.to(dtype, copy=True)
+    return copy.div_(copy.norm(dim=-1, keepdim=True).clamp_(min=1e-12))
 
 
 def class_means(features: Tensor, targets: Tensor) -> Tensor:
@@ -81,27 +88,31 @@ def lda(means: Tensor, counts: Tensor, scatter: Tensor) -> Head:
 class Fit(NamedTuple):
     head: Head
     without: list[Head]
-    """For each fold, the head of the other folds' images."""
+    """For each fold, the head of the other folds' images, in fp32."""
 
 
 def fit_head(features: Tensor, targets: Tensor, folds: Tensor, fair: Tensor) -> Fit:
     """LDA, at the softmax temperature that suits the `fair` images when they are held out."""
-    x = F.normalize(features.float(), dim=-1)
+    x = unit(features)
     means, counts = class_means(x, targets), targets.bincount()
-    residuals = x - means[targets]
     masks = [folds == fold for fold in range(FOLDS)]
     # A fold's scatter is subtracted from the whole, so all the heads cost one pass over the images.
-    scatters = [(part := residuals[mask]).T @ part for mask in masks]
+    scatters, pulls = [], []
+    for mask in masks:
+        residuals = x[mask].sub_(means[targets[mask]])
+        pulls.append(torch.zeros_like(means).index_add_(0, targets[mask], residuals))
+        # NumPy sees that the product is symmetric, and does half the work.
+        scatters.append(torch.from_numpy((array := residuals.numpy()).T @ array))
     scatter = torch.stack(scatters).sum(0)
     head = lda(means, counts, scatter)
 
     without, logits, truths = [], [], []
-    for mask, own_scatter in zip(masks, scatters, strict=True):
+    for mask, own_scatter, pull in zip(masks, scatters, pulls, strict=True):
         left = counts - targets[mask].bincount(minlength=len(counts))
-        pull = torch.zeros_like(means).index_add(0, targets[mask], residuals[mask])
         shift = -pull / left.clamp(min=1)[:, None] * (left > 0)[:, None]
         rest = scatter - own_scatter - (left[:, None] * shift).T @ shift
-        without.append(lda(means + shift, left, rest) if mask.any() else head)
+        fitted = lda(means + shift, left, rest) if mask.any() else head
+        without.append(Head(fitted.weight.float(), fitted.bias.float()))
         rows = (mask & fair & (left[targets] > 0)).nonzero()[:, 0]
         rows = rows[:: len(rows) // _TEMPERATURE_IMAGES + 1]
         logits.append(without[-1].scores(x[rows]))
@@ -117,8 +128,10 @@ def fit_head(features: Tensor, targets: Tensor, folds: Tensor, fair: Tensor) -> 
 def _best_factor(logits: Tensor, targets: Tensor) -> float:
     """The factor on `logits` of least loss. It stays near 1 unless many images say otherwise."""
 
-    def loss(octaves: float) -> float:
-        sharpened = logits * 2**octaves
+    def loss(eighths: int) -> float:
+        sharpened = logits * 2 ** (octaves := eighths / 8)
         return F.cross_entropy(sharpened, targets, reduction="sum").item() + octaves**2
 
-    return math.pow(2, min((step / 8 for step in range(-24, 25)), key=loss))
+    steps = range(-24, 24)
+    best = steps.start + bisect_left(steps, True, key=lambda step: loss(step + 1) >= loss(step))
+    return math.pow(2, best / 8)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -65,7 +66,9 @@ class Memory:
 
     def __getitem__(self, rows: Tensor) -> "Memory":
         """The images that a mask or a list of row numbers picks."""
-        rows = torch.arange(len(self))[rows]
+        rows = (every := torch.arange(len(self)))[rows]
+        if torch.equal(rows, every):
+            return self
         examples = [self.examples[row] for row in rows.tolist()]
         return Memory(examples, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
@@ -75,10 +78,10 @@ class Memory:
     def among(self, examples: Sequence[Example]) -> Tensor:
         """A mask of the held images that are the same file as one of `examples`."""
         hashes = {example.sha256 for example in examples}
-        return self.mask(lambda held: held.sha256 in hashes)
+        return _mask([held.sha256 in hashes for held in self.examples])
 
     def mask(self, condition: Callable[[Example], bool]) -> Tensor:
-        return torch.tensor(list(map(condition, self.examples)), dtype=torch.bool)
+        return _mask(list(map(condition, self.examples)))
 
     def to_files(self) -> dict[str, bytes]:
         """One shard a task, so that a version shares every shard it did not touch."""
@@ -100,6 +103,10 @@ class Memory:
 
 
 _COLUMNS = [field.name for field in fields(Memory)][1:]
+
+
+def _mask(flags: list[bool]) -> Tensor:
+    return torch.from_numpy(np.array(flags, bool))  # Several times as fast as `torch.tensor`.
 
 
 def rows_by(keys: Sequence[str]) -> dict[str, Tensor]:

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import IO
@@ -20,6 +19,7 @@ from coen.history import Event, read_history
 from coen.knowledge import read_dropped
 from coen.memory import Example
 from coen.order import Edit, Order
+from coen.prefetch import prefetched
 from coen.progress import OnProgress
 from coen.recipe import Classifier
 from coen.report import Report
@@ -117,7 +117,8 @@ class Model:
         _, classifier = self.load(version)
         backbone = self.runtime.backbone
 
-        def question(number: int, image: ImageSource) -> Question:
+        def question(numbered: tuple[int, ImageSource]) -> Question:
+            number, image = numbered
             try:
                 data = image if isinstance(image, bytes) else Path(image).read_bytes()
                 return Question(backbone.decode(data), classifier, top_k)
@@ -126,10 +127,8 @@ class Model:
                 raise InvalidInputError(f"{name}: {error}") from None
 
         pending = enumerate([images] if isinstance(images, str | PathLike | bytes) else images)
-        predictions = []
-        while batch := [question(*item) for item in islice(pending, backbone.batch_size)]:
-            predictions += answer(backbone, batch)
-        return predictions
+        batches = prefetched(question, pending, backbone.batch_size)
+        return [prediction for batch in batches for prediction in answer(backbone, batch)]
 
     @property
     def active(self) -> int | None:

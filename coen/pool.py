@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import safetensors.torch
 import torch
-import torch.nn.functional as F
 from pydantic import BaseModel
 from torch import Tensor
 
-from coen.head import Head, fit_head
+from coen.head import Head, fit_head, unit
 from coen.memory import Memory, number_labels
 from coen.prompt import Reader
 from coen.store.records import Record
@@ -123,7 +122,7 @@ def fit_pool(memory: Memory, prompts: Prompts) -> tuple[Pool, list[Pool]]:
         own = memory[inside]
         labels, targets = number_labels(own.examples)
         fit = fit_head(own.features, targets, own.folds, ~own.trained_on)
-        key, prompt = F.normalize(own.queries.float()).mean(0), prompts.get(entry_id)
+        key, prompt = unit(own.queries).mean(0), prompts.get(entry_id)
         entries.append([Entry(entry_id, key, prompt, labels, h) for h in (fit.head, *fit.without)])
         pairs[inside] = pair_count + targets
         pair_count += len(labels)

@@ -79,7 +79,7 @@ def _attend(block: Block, token: Tensor, patches: Tensor, prompt: Tensor) -> Ten
     folded = torch.einsum("ishd,hdw->ishw", q.to(dtype), w_k).contiguous()
     to_prefixes = (q[..., None, :] * keys).sum(-1)
     to_itself = (folded * token[:, :, None]).sum(-1, keepdim=True, dtype=torch.float32)
-    to_patches = (folded.flatten(1, 2) @ patches.mT).unflatten(1, (slots, heads))
+    to_patches = torch.bmm(folded.flatten(1, 2), patches.mT).unflatten(1, (slots, heads))
     to_tokens = torch.cat([to_itself, to_patches], -1) + (q * b_k).sum(-1, keepdim=True)
 
     weights = torch.cat([to_prefixes, to_tokens], -1).softmax(-1)

@@ -127,7 +127,9 @@ class Study:
             task = Task(task_id, dataset, held, backbone, progress, replacing)
             learnt, outcome = self._method.learn(self._files, task)
         labels = {example.label for example in task.usable}
-        if replacing:  # Those labels are meant to change.
+        if self._order.kind == "correct":  # Like a relabelling, it says outright what is right.
+            learnt = replace(learnt, old_confidence={})
+        elif replacing:  # Those labels are meant to change.
             others = {x: value for x, value in learnt.old_confidence.items() if x not in labels}
             learnt = replace(learnt, old_confidence=others)
         return learnt, dict(

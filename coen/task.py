@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -15,6 +14,7 @@ from coen.errors import InvalidInputError
 from coen.files import File
 from coen.images import Pixels
 from coen.memory import Example
+from coen.prefetch import prefetched
 from coen.progress import Progress
 from coen.report import Skipped
 from coen.tokens import Tokens
@@ -98,21 +98,20 @@ class Task:
             except InvalidInputError as error:
                 return error
 
-        with ThreadPoolExecutor(max_workers=4) as decoders:
-            for start in range(0, len(self._pending), backbone.batch_size):
-                chunk = self._pending[start : start + backbone.batch_size]
-                decoded = decoders.map(decode, [file.read() for file, _ in chunk])
-                examples, pixels = [], []
-                for (file, example), result in zip(chunk, decoded, strict=True):
-                    if isinstance(result, InvalidInputError):
-                        self._skip(file, str(result))
-                    else:
-                        examples.append(example)
-                        pixels.append(result)
-                if examples:
-                    self.learnt += examples
-                    yield Batch(examples, backbone.encode(pixels))
-                self.progress.advance("reading images", len(chunk))
+        pending = iter(self._pending)
+        contents = (file.read() for file, _ in self._pending)
+        for decoded in prefetched(decode, contents, backbone.batch_size):
+            examples, pixels = [], []
+            for result, (file, example) in zip(decoded, pending, strict=False):
+                if isinstance(result, InvalidInputError):
+                    self._skip(file, str(result))
+                else:
+                    examples.append(example)
+                    pixels.append(result)
+            if examples:
+                self.learnt += examples
+                yield Batch(examples, backbone.encode(pixels))
+            self.progress.advance("reading images", len(decoded))
         self._check_mostly_usable()
 
     def _skip(self, file: File, reason: str) -> None:

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from coen.equations import paired_standard_error, top
-from coen.head import class_means, held_out
+from coen.head import class_means, held_out, unit
 from coen.memory import Memory, number_labels
 from coen.pool import fit_pool
 from coen.report import Transfer
@@ -39,7 +38,7 @@ def key_distance(entry: Memory | Batch, task: Memory | Batch) -> float:
 
     Measured against the images' own spread, so it needs no threshold for each backbone.
     """
-    old, new = F.normalize(entry.queries.float()), F.normalize(task.queries.float())
+    old, new = unit(entry.queries), unit(task.queries)
     old_labels, old_targets = number_labels(entry.examples)
     within = _spread(old - class_means(old, old_targets)[old_targets])
     between = (_spread(old) - within) * len(old_labels) / max(len(old_labels) - 1, 1)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coen.head import FOLDS
+from coen.head import FOLDS, unit
 from coen.memory import Memory, number_labels
 from coen.pool import Pool
 
@@ -50,7 +50,7 @@ def run_trial(memory: Memory, pools: list[Pool], parent: Memory) -> Trial:
     tainted = torch.isin(family, family[memory.trained_on])
     # A prompt may have memorised what it was trained on, so the router alone judges those.
     chosen = memory.entries.where(~tainted, _NO_ENTRY)[:, None]
-    queries, folds = F.normalize(memory.queries.float()), memory.folds
+    queries, folds = unit(memory.queries), memory.folds
     cells = truth * FOLDS + folds
     sums = torch.zeros(len(labels) * FOLDS, queries.shape[1]).index_add(0, cells, queries)
     sums = sums.unflatten(0, (-1, FOLDS))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from coen.defaults import DEFAULT_BACKBONE
+from coen.defaults import DEFAULT_BACKBONE, Precision
 
 
 class Config(BaseModel):
@@ -16,6 +16,7 @@ class Config(BaseModel):
     backbone: str = DEFAULT_BACKBONE
     weights: Path | None = None
     device: str = "auto"
+    precision: Precision = "auto"
     classifier_threads: int | None = None
     """By default, the CPUs that Ray gives the replica."""
     learner_threads: int | None = None

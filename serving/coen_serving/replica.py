@@ -14,7 +14,9 @@ from coen_serving.workspace import Workspace
 def open_workspace(config: Config) -> Workspace:
     if config.log_json:
         print_as_json()
-    backbone = Backbone(config.backbone, weights=config.weights, device=config.device)
+    backbone = Backbone(
+        config.backbone, weights=config.weights, device=config.device, precision=config.precision
+    )
     return Workspace(open_storage(config.store), backbone)
 
 

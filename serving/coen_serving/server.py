@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from filelock import FileLock, Timeout
 
+from coen.backbone import Backbone
 from coen.device import choose_device
 from coen.errors import ConflictError
 from coen.store import open_storage
@@ -29,7 +30,10 @@ def running_server(config: Config, address: Address, replicas: int) -> Iterator[
     device = str(choose_device(config.device))
     _check_port(address)
     weights = (config.weights or fetch_weights(config.backbone)).absolute()
-    load_vit(config.backbone, weights)
+    if device == "cpu":  # This also calibrates int8, with every core, before any replica needs it.
+        Backbone(config.backbone, weights=weights, device=device, precision=config.precision)
+    else:
+        load_vit(config.backbone, weights)
 
     with (
         _exclusive(storage) as sole_server,

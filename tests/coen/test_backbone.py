@@ -22,6 +22,12 @@ def test_a_local_file_of_the_same_weights_gives_the_same_answers(model, teach, t
     assert local.classify(probes) == model.classify(probes)
 
 
+def test_cached_weights_are_found_without_the_hubs_client(monkeypatch):
+    path = fetch_weights(TINY)
+    monkeypatch.delattr("coen.weights.hf_hub_download")
+    assert fetch_weights(TINY) == path
+
+
 def test_other_weights_are_refused(teach, tmp_path):
     teach(digits("01", 3))
     other = Model(tmp_path / "store", backbone=local_backbone(tmp_path, shift=0.01))

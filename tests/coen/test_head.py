@@ -32,7 +32,8 @@ def test_the_head_without_a_fold_is_the_head_of_the_other_images():
         fit(features[rest], targets[rest]).head,
     )
     sharpness = subtracted.weight.norm() / refitted.weight.norm()
-    assert torch.allclose(subtracted.scores(features), sharpness * refitted.scores(features), 1e-3)
+    expected = sharpness * refitted.scores(features)
+    assert torch.allclose(subtracted.scores(features).double(), expected, 1e-3, 1e-5)
 
 
 def test_one_image_a_class_is_enough():

@@ -12,7 +12,7 @@ from tests.samples import TINY, digits, patches
 
 @pytest.fixture(scope="module")
 def exact():
-    return Backbone(TINY, device="cpu", dtype=torch.float32)
+    return Backbone(TINY, device="cpu", precision="float32")
 
 
 @pytest.fixture(scope="module")

@@ -44,7 +44,7 @@ def test_the_guard_holds_swapped_labels_back_also_when_applied_later(model, teac
 
 def test_a_correction_sticks_against_any_number_of_images_and_moves_no_other(model, teach):
     teach(digits("01", 15))
-    odd, *others = data_of(digits("0", 6, start=50))
+    odd, *others = data_of(digits("0", 6, start=20))
     assert model.correct(odd, "1").activated
     teach(digits("2", 20))
     assert [p.label for p in model.classify([odd, *others])] == ["1"] + ["0"] * 5

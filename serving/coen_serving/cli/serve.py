@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from coen.defaults import DEFAULT_BACKBONE, DEFAULT_MODEL, DEFAULT_STORE
+from coen.defaults import DEFAULT_BACKBONE, DEFAULT_MODEL, DEFAULT_STORE, Precision
 from coen.errors import InvalidInputError
 from coen_serving import KEY_VARIABLE
 from coen_serving.cli.common import Store, connect
@@ -27,6 +27,7 @@ def serve(
     backbone: Annotated[str, Option(help="A timm ViT.")] = DEFAULT_BACKBONE,
     weights: Annotated[Path | None, Option(help="The backbone's safetensors file.")] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    precision: Annotated[Precision, Option(help="auto takes the fastest safe one.")] = "auto",
     replicas: Annotated[int, Option(min=1, help="How many classifier replicas.")] = 1,
     demo: Annotated[bool, Option("--demo", help="Teach handwritten digits first.")] = False,
     log_json: Annotated[bool, Option("--log-json", help="Log each request as JSON.")] = False,
@@ -42,7 +43,12 @@ def serve(
 
     store = store if "://" in store else str(Path(store).absolute())
     config = Config(
-        store=store, backbone=backbone, weights=weights, device=device, log_json=log_json
+        store=store,
+        backbone=backbone,
+        weights=weights,
+        device=device,
+        precision=precision,
+        log_json=log_json,
     )
     listening = Address(host, port)
     if address:

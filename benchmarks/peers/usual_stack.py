@@ -5,7 +5,6 @@ second pass carries no prompt, which makes it a little cheaper than a real one.
 """
 
 import asyncio
-import io
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,10 +13,9 @@ from pathlib import Path
 
 import torch
 import typer
-from PIL import Image
 from starlette.requests import Request
-from torchvision.transforms.functional import to_tensor
 
+from benchmarks.peers.plain import decode
 from coen.defaults import DEFAULT_BACKBONE
 from coen.weights import fetch_weights, load_vit
 from coen_serving.local_ray import local_ray
@@ -39,13 +37,8 @@ class TwoPasses:
         self._predict = predict
 
     async def __call__(self, request: Request) -> dict[str, int]:
-        image = await asyncio.to_thread(self._decode, await request.body())
+        image = await asyncio.to_thread(decode, await request.body(), self._vit)
         return {"label": await self._predict(image)}
-
-    def _decode(self, data: bytes) -> torch.Tensor:
-        image = Image.open(io.BytesIO(data)).convert("RGB").resize(self._vit.patch_embed.img_size)
-        normalised: torch.Tensor = to_tensor(image) * 2 - 1
-        return normalised
 
     @torch.inference_mode()
     def _forward(self, images: list[torch.Tensor]) -> list[int]:

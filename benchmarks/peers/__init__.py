@@ -1,0 +1,1 @@
+"""What CoEn is timed against. Each has the best settings that we found for it."""

@@ -1,0 +1,22 @@
+"""timm's own ViT and its input, which every peer uses."""
+
+import io
+
+import torch
+from PIL import Image
+from timm.models.vision_transformer import VisionTransformer
+from torchvision.transforms.functional import to_tensor
+
+from coen.weights import fetch_weights, load_vit
+
+
+def plain_vit(backbone: str) -> VisionTransformer:
+    return load_vit(backbone, fetch_weights(backbone))
+
+
+def decode(data: bytes, vit: VisionTransformer) -> torch.Tensor:
+    size = vit.patch_embed.img_size
+    image = Image.open(io.BytesIO(data))
+    image.draft("RGB", size)
+    normalised: torch.Tensor = to_tensor(image.convert("RGB").resize(size)).mul_(2).sub_(1)
+    return normalised

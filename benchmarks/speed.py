@@ -1,0 +1,153 @@
+"""CoEn beside its peers, in interleaved rounds of one run. It needs the `bench` extra."""
+
+import random
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+import torch
+import typer
+
+from benchmarks.harness import (
+    Labelled,
+    as_tar,
+    coen_server,
+    http_client,
+    launch,
+    read_split,
+    seconds,
+)
+from benchmarks.peers import dualprompt_steps, two_passes
+from benchmarks.peers.two_passes import Classify
+from coen import Model
+from coen.defaults import DEFAULT_BACKBONE
+from coen_client import Client
+
+CLIENTS = 16
+TASK_IMAGES = 1000
+LIGHT_LOAD_PAUSE = 0.25
+
+Work = tuple[Classify, list[bytes]]
+
+
+def over_http(http: httpx.Client, clients: int, to_litserve: bool = False) -> Classify:
+    def one(photo: bytes) -> None:
+        if to_litserve:  # It takes no raw body.
+            http.post("/predict", files={"files": photo}).raise_for_status()
+        else:
+            http.post("/v1/models/default/classify", content=photo).raise_for_status()
+
+    def classify(photos: list[bytes]) -> None:
+        with ThreadPoolExecutor(clients) as pool:
+            list(pool.map(one, photos))
+
+    return classify
+
+
+def compare(title: str, rounds: int, ours: Work, peers: dict[str, Work]) -> None:
+    works = [ours, *peers.values()]
+    for classify, photos in works:
+        classify(photos[: len(photos) // 4])
+    rates = np.array([[len(x) / seconds(partial(f, x)) for f, x in works] for _ in range(rounds)])
+    for name, theirs in zip(peers, rates.T[1:], strict=True):
+        ratios = rates[:, 0] / theirs
+        print(
+            f"{title}: CoEn {np.median(rates[:, 0]):.1f}/s, {name} {np.median(theirs):.2f}/s: "
+            f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})",
+            flush=True,
+        )
+
+
+def serving(ours: httpx.Client, backbone: str, photos: list[bytes], rounds: int) -> None:
+    with (
+        launch("benchmarks.peers.usual_stack", "--backbone", backbone) as usual_server,
+        launch("benchmarks.peers.litserve_stack", "--backbone", backbone) as lit_server,
+        http_client(usual_server) as usual,
+        http_client(lit_server) as lit,
+    ):
+        peers = {
+            "usual stack": (over_http(usual, CLIENTS), photos[:32]),
+            "LitServe": (over_http(lit, CLIENTS, to_litserve=True), photos[:192]),
+        }
+        compare(f"{CLIENTS} clients", rounds, (over_http(ours, CLIENTS), photos[:320]), peers)
+        peers = {"usual stack": (over_http(usual, 1), photos[:8])}
+        compare("Lone requests", rounds, (over_http(ours, 1), photos[:40]), peers)
+
+
+def library(store: Path, backbone: str, photos: list[bytes], rounds: int) -> None:
+    ours = Model(store).classify
+    if torch.cuda.is_available():
+        many = photos[:256] * 16
+        peers = {"two compiled passes": (two_passes.on_a_gpu(backbone), many)}
+        compare("Library, GPU", rounds, (ours, many), peers)
+    else:
+        peers = {"two OpenVINO passes": (two_passes.on_openvino(backbone, photos), photos[:96])}
+        compare("Library", rounds, (ours, photos[:192]), peers)
+
+
+def learning(client: Client, backbone: str, photos: list[bytes], task: list[Labelled]) -> None:
+    """Learns `task` twice from version 1: alone, and then under light load."""
+    upload = as_tar(task)
+    ours = seconds(lambda: client.learn(upload))
+    theirs = len(task) * dualprompt_steps.seconds_an_image(backbone, photos)
+    print(
+        f"Learning {len(task)} images, {client.version().report.transfer.reason} "
+        f"CoEn {ours:.0f} s, DualPrompt (scaled) {theirs:.0f} s: {theirs / ours:.0f}x"
+    )
+
+    def latency(turn: int) -> float:
+        time.sleep(LIGHT_LOAD_PAUSE)
+        return seconds(lambda: client.classify(photos[turn % len(photos)]))
+
+    idle = [latency(turn) for turn in range(100)]
+    rollbacks = [seconds(partial(client.rollback, 2 - turn % 2)) for turn in range(20)]
+    ratio = (rollback := statistics.median(rollbacks)) / statistics.median(idle)
+    print(f"Rollback: {1000 * rollback:.0f} ms, {ratio:.2f}x a lone request")
+
+    busy: list[float] = []
+    with ThreadPoolExecutor(1) as pool:
+        started, learnt = time.perf_counter(), pool.submit(client.learn, upload)
+        while not learnt.done():
+            busy.append(latency(len(busy)))
+        assert learnt.result().activated
+    quiet, loaded = (1000 * np.quantile(times, 0.95) for times in (idle, busy))
+    print(
+        f"p95 latency: {quiet:.0f} ms idle, {loaded:.0f} ms while learning: {loaded / quiet:.2f}x. "
+        f"Learning took {time.perf_counter() - started:.0f} s."
+    )
+
+
+def main(
+    data: Path,
+    new_domain: Path,
+    rounds: int = 5,
+    backbone: str = DEFAULT_BACKBONE,
+    only: str = "serving,library,learning",
+) -> None:
+    """Teaches DATA's train/ split and times its test/ photos. NEW_DOMAIN gives the timed task."""
+    photos = [image.data for image in read_split(data, "test")]
+    random.Random(0).shuffle(photos)
+    task = (read_split(new_domain, "train") + read_split(new_domain, "test"))[:TASK_IMAGES]
+    with (
+        tempfile.TemporaryDirectory() as store,
+        coen_server("--backbone", backbone, store=Path(store)) as server,
+        http_client(server) as http,
+        Client(server.url) as client,
+    ):
+        print(client.health())
+        client.learn(data)
+        if "serving" in only:
+            serving(http, backbone, photos, rounds)
+        if "library" in only:
+            library(Path(store), backbone, photos, rounds)
+        if "learning" in only:
+            learning(client, backbone, photos, task)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,75 @@
+"""A ViT block in floating point."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from timm.layers.mlp import Mlp
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+
+Step = Callable[[Tensor], Tensor]
+"""From tokens to tokens, `[images, tokens, width]`. It may overwrite its input."""
+
+
+class FloatBlock:
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._qkv, self._proj, self._mlp = block.attn.qkv, block.attn.proj, block.mlp
+        if _is_bf16_on_cpu(block.attn.qkv.weight):
+            self._qkv, self._proj = _packed(block.attn.qkv), _packed(block.attn.proj)
+            if has_gelu_mlp(block):
+                fc1, fc2 = _packed(block.mlp.fc1, "gelu"), _packed(block.mlp.fc2)
+                self._mlp = lambda x: fc2(fc1(x))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        block = self._block
+        attended = attend(self._qkv(normed(block.norm1, x)), block.attn.num_heads)
+        x = x + block.ls1(self._proj(attended))
+        output: Tensor = x + block.ls2(self._mlp(normed(block.norm2, x)))
+        return output
+
+
+def normed(norm: nn.LayerNorm, x: Tensor) -> Tensor:
+    """In the block's own float type, which may be narrower than the residual stream's."""
+    output: Tensor = norm(x.to(norm.weight.dtype))
+    return output
+
+
+def attend(qkv: Tensor, heads: int) -> Tensor:
+    q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    if _is_bf16_on_cpu(qkv):  # Where torch's fused attention takes twice as long.
+        scores = (q.contiguous() * q.shape[-1] ** -0.5) @ k.contiguous().mT
+        # oneDNN's softmax is the faster by more than its two copies cost.
+        attended: Tensor = scores.to_mkldnn().softmax(-1).to_dense() @ v.contiguous()
+    else:
+        attended = F.scaled_dot_product_attention(q, k, v)
+    return attended.transpose(1, 2).flatten(2)
+
+
+def has_gelu_mlp(block: Block) -> bool:
+    """Whether the MLP is two linear layers around an exact GELU, which oneDNN can fuse."""
+    mlp = block.mlp
+    return (
+        type(mlp) is Mlp
+        and type(mlp.act) is nn.GELU
+        and mlp.act.approximate == "none"
+        and isinstance(mlp.norm, nn.Identity)
+    )
+
+
+def _is_bf16_on_cpu(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype == torch.bfloat16
+
+
+def _packed(linear: nn.Linear, activation: str = "none") -> Step:
+    """The layer with its weight put in oneDNN's layout once, and not at every call."""
+    return partial(
+        torch.ops.mkldnn._linear_pointwise,
+        W=torch.ops.mkldnn._reorder_linear_weight(linear.weight, 1024),
+        B=linear.bias,
+        attr=activation,
+        scalars=[],
+        algorithm="none",
+    )
