@@ -32,8 +32,6 @@ CLIENTS = 16
 TASK_IMAGES = 1000
 LIGHT_LOAD_PAUSE = 0.25
 
-Work = tuple[Classify, list[bytes]]
-
 
 def over_http(http: httpx.Client, clients: int, to_litserve: bool = False) -> Classify:
     def one(photo: bytes) -> None:
@@ -49,45 +47,53 @@ def over_http(http: httpx.Client, clients: int, to_litserve: bool = False) -> Cl
     return classify
 
 
-def compare(title: str, rounds: int, ours: Work, peers: dict[str, Work]) -> None:
-    works = [ours, *peers.values()]
-    for classify, photos in works:
-        classify(photos[: len(photos) // 4])
-    rates = np.array([[len(x) / seconds(partial(f, x)) for f, x in works] for _ in range(rounds)])
-    for name, theirs in zip(peers, rates.T[1:], strict=True):
-        ratios = rates[:, 0] / theirs
-        print(
-            f"{title}: CoEn {np.median(rates[:, 0]):.1f}/s, {name} {np.median(theirs):.2f}/s: "
-            f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})",
-            flush=True,
-        )
+def rate(classify: Classify, photos: list[bytes]) -> float:
+    classify(photos[: len(photos) // 4])
+    return len(photos) / seconds(partial(classify, photos))
 
 
-def serving(ours: httpx.Client, backbone: str, photos: list[bytes], rounds: int) -> None:
-    with (
-        launch("benchmarks.peers.usual_stack", "--backbone", backbone) as usual_server,
-        launch("benchmarks.peers.litserve_stack", "--backbone", backbone) as lit_server,
-        http_client(usual_server) as usual,
-        http_client(lit_server) as lit,
-    ):
-        peers = {
-            "usual stack": (over_http(usual, CLIENTS), photos[:32]),
-            "LitServe": (over_http(lit, CLIENTS, to_litserve=True), photos[:192]),
-        }
-        compare(f"{CLIENTS} clients", rounds, (over_http(ours, CLIENTS), photos[:320]), peers)
-        peers = {"usual stack": (over_http(usual, 1), photos[:8])}
-        compare("Lone requests", rounds, (over_http(ours, 1), photos[:40]), peers)
+def report(title: str, peer: str, rounds: list[tuple[float, float]]) -> None:
+    ours, theirs = np.array(rounds).T
+    ratios = ours / theirs
+    print(
+        f"{title}: CoEn {np.median(ours):.1f}/s, {peer} {np.median(theirs):.2f}/s: "
+        f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})",
+        flush=True,
+    )
 
 
-def library(store: Path, backbone: str, photos: list[bytes], rounds: int) -> None:
-    ours = Model(store).classify
+def serving(store: Path, backbone: str, photos: list[bytes], rounds: int) -> None:
+    """One server at a time: an idle one takes up to a fifth of a core."""
+    options, usual, plain, lone = ("--backbone", backbone), [], [], []
+    for _ in range(rounds):
+        with (
+            launch("benchmarks.peers.litserve_stack", *options) as server,
+            http_client(server) as http,
+        ):
+            time.sleep(3)  # Until every worker is up.
+            one_pass = rate(over_http(http, CLIENTS, to_litserve=True), photos[:160])
+        with coen_server(*options, store=store) as server, http_client(server) as http:
+            ours = rate(over_http(http, CLIENTS), photos[:256])
+            ours_alone = rate(over_http(http, 1), photos[:40])
+        with (
+            launch("benchmarks.peers.usual_stack", *options) as server,
+            http_client(server) as http,
+        ):
+            usual.append((ours, rate(over_http(http, CLIENTS), photos[:32])))
+            lone.append((ours_alone, rate(over_http(http, 1), photos[:8])))
+        plain.append((ours, one_pass))
+    report(f"{CLIENTS} clients", "the usual stack", usual)
+    report(f"{CLIENTS} clients", "LitServe", plain)
+    report("Lone requests", "the usual stack", lone)
+
+
+def library(model: Model, backbone: str, photos: list[bytes], rounds: int) -> None:
     if torch.cuda.is_available():
-        many = photos[:256] * 16
-        peers = {"two compiled passes": (two_passes.on_a_gpu(backbone), many)}
-        compare("Library, GPU", rounds, (ours, many), peers)
+        name, peer, photos = "torch.compile", two_passes.on_a_gpu(backbone), photos[:256] * 16
     else:
-        peers = {"two OpenVINO passes": (two_passes.on_openvino(backbone, photos), photos[:96])}
-        compare("Library", rounds, (ours, photos[:192]), peers)
+        name, peer, photos = "OpenVINO", two_passes.on_openvino(backbone, photos), photos[:128]
+    rates = [(rate(model.classify, photos), rate(peer, photos)) for _ in range(rounds)]
+    report("Library", f"two passes on {name}", rates)
 
 
 def learning(client: Client, backbone: str, photos: list[bytes], task: list[Labelled]) -> None:
@@ -125,7 +131,7 @@ def learning(client: Client, backbone: str, photos: list[bytes], task: list[Labe
 def main(
     data: Path,
     new_domain: Path,
-    rounds: int = 5,
+    rounds: int = 3,
     backbone: str = DEFAULT_BACKBONE,
     only: str = "serving,library,learning",
 ) -> None:
@@ -133,20 +139,20 @@ def main(
     photos = [image.data for image in read_split(data, "test")]
     random.Random(0).shuffle(photos)
     task = (read_split(new_domain, "train") + read_split(new_domain, "test"))[:TASK_IMAGES]
-    with (
-        tempfile.TemporaryDirectory() as store,
-        coen_server("--backbone", backbone, store=Path(store)) as server,
-        http_client(server) as http,
-        Client(server.url) as client,
-    ):
-        print(client.health())
-        client.learn(data)
+    with tempfile.TemporaryDirectory() as scratch:
+        model = Model(store := Path(scratch), backbone=backbone)
+        print(f"{model.runtime.backbone.engine} on {model.runtime.backbone.device}", flush=True)
+        model.learn(data)
         if "serving" in only:
-            serving(http, backbone, photos, rounds)
+            serving(store, backbone, photos, rounds)
         if "library" in only:
-            library(Path(store), backbone, photos, rounds)
+            library(model, backbone, photos, rounds)
         if "learning" in only:
-            learning(client, backbone, photos, task)
+            with (
+                coen_server("--backbone", backbone, store=store) as server,
+                Client(server.url) as client,
+            ):
+                learning(client, backbone, photos, task)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from coen.images import Pixels
 
 MAX_DRIFT = 0.003
 """One minus the cosine to fp32. A backbone that drifts further gets int8 only on request."""
+MIN_INT8_WIDTH = 768
+"""In a narrower ViT, converting to bytes costs about what their products save over bf16."""
 
 
 class Engine:
@@ -56,7 +58,8 @@ def _quantised(
         raise InvalidInputError(
             "int8 needs an x86 CPU with VNNI, and a ViT with LayerNorm and GELU. Use auto."
         )
-    if precision == "int8" or (precision == "auto" and is_possible and prefers_int8()):
+    is_faster = prefers_int8() and (vit.embed_dim >= MIN_INT8_WIDTH or dtype == torch.float32)
+    if precision == "int8" or (precision == "auto" and is_possible and is_faster):
         ranges, drift = calibrate(vit, weights_sha256)
         if precision == "int8" or drift <= MAX_DRIFT:
             return int8.quantise(vit, ranges, dtype)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from ray import serve
 
 from coen.answers import Prediction, Question, answer
-from coen.errors import BusyError, InvalidInputError
+from coen.errors import BusyError, InvalidInputError, UnavailableError
 from coen_client import wire
 from coen_serving.active import ActiveVersions
 from coen_serving.metrics import Metrics
@@ -24,7 +24,13 @@ Read = Callable[[], bytes]
 
 
 class Answerer:
-    def __init__(self, workspace: Workspace, threads: int, metrics: Metrics) -> None:
+    def __init__(
+        self, workspace: Workspace, threads: int, metrics: Metrics, shares_cores: bool
+    ) -> None:
+        """`shares_cores` says that the learner runs on the same ones."""
+        self._threads = threads
+        self._shares_cores = shares_cores
+        self._journal = workspace.journal
         self._backbone = backbone = workspace.backbone
         self._metrics = metrics
         self._requests = 0
@@ -39,9 +45,20 @@ class Answerer:
         @serve.batch(max_batch_size=backbone.batch_size, batch_wait_timeout_s=0)
         async def ask(questions: list[Question]) -> list[Prediction]:
             metrics.batch_size.observe(len(questions))
-            return await asyncio.wrap_future(self._compute.submit(answer, backbone, questions))
+            return await asyncio.wrap_future(self._compute.submit(self._answer, questions))
 
         self._ask: Callable[[Question], Awaitable[Prediction]] = ask
+
+    def _answer(self, questions: list[Question]) -> list[Prediction]:
+        # With no core idle, Linux wakes a team's threads on the same one, where they wait for each
+        # other at every operator. Whatever the learner's priority, half as many are then faster.
+        threads = self._threads
+        with suppress(OSError, UnavailableError):
+            if len(questions) == 1 and self._shares_cores and self._journal.has_work():
+                threads = max(1, threads // 2)
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
+        return answer(self._backbone, questions)
 
     @contextmanager
     def admission(self) -> Iterator[None]:

@@ -119,6 +119,9 @@ class Journal:
             self._finished[model] = {task.id: task for task in found if task.finished}
         return sorted(found, key=lambda task: task.accepted.time)
 
+    def has_work(self) -> bool:
+        return bool(self._storage.files("queue"))
+
     def marked(self) -> list[TaskRecord]:
         """Oldest first. A crash can leave a finished task among them."""
         found = []

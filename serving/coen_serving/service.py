@@ -29,7 +29,7 @@ class Service:
         self.keyring = Keyring(self.workspace.storage)
         self.metrics = Metrics()
         threads = config.classifier_threads or assigned_threads()
-        self.answerer = Answerer(self.workspace, threads, self.metrics)
+        self.answerer = Answerer(self.workspace, threads, self.metrics, config.sole_server)
         self.metrics.degraded.set_function(lambda: bool(self.answerer.active.problem))
         # Apart from the routes' own threads, so that large uploads cannot hold up a rollback.
         self.uploading = ThreadPoolExecutor(4)

@@ -55,9 +55,10 @@ def test_an_int8_block_follows_layer_scale_and_outlier_tokens():
     assert F.cosine_similarity(change, block(x) - x, dim=-1).min() > 0.998
 
 
+@pytest.mark.parametrize("precision", ["auto", pytest.param("int8", marks=needs_int8)])
 @pytest.mark.parametrize("threads", [1, 2, 4])
-def test_tokens_do_not_depend_on_the_batch_or_the_threads(pixels, threads):
-    backbone, before = Backbone(TINY, device="cpu"), torch.get_num_threads()
+def test_tokens_do_not_depend_on_the_batch_or_the_threads(pixels, threads, precision):
+    backbone, before = Backbone(TINY, device="cpu", precision=precision), torch.get_num_threads()
     alone = torch.cat([backbone.encode([image]).patches[-1] for image in pixels])
     torch.set_num_threads(threads)
     try:
@@ -106,6 +107,8 @@ def test_calibration_is_done_once_and_survives_a_bad_cache(tmp_path, monkeypatch
 
 @needs_int8
 def test_a_backbone_that_drifts_stays_in_floating_point(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": True})
+    assert Backbone(TINY, device="cpu").engine == "torch-int8"
     monkeypatch.setattr(engine, "MAX_DRIFT", 1e-6)
     assert "float" in Backbone(TINY, device="cpu").engine
 

@@ -20,7 +20,7 @@ def test_a_released_store_opens_whole_and_goes_on(name, tmp_path, backbone):
     for version, answers in json.loads((tmp_path / "answers.json").read_text()).items():
         predictions = model.classify(probes, version=int(version))
         for prediction, expected in zip(predictions, answers, strict=True):
-            assert dict(prediction.top) == pytest.approx(expected, abs=0.05)  # bf16 or fp32.
+            assert dict(prediction.top) == pytest.approx(expected, abs=0.05)  # In any precision.
     assert (len(model.images()), len(model.history())) == (45, 11)
     assert [(key.name, key.models) for key in read_keys(workspace.storage)] == [("writer", ["m"])]
 

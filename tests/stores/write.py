@@ -37,7 +37,7 @@ def stripes(angles, count, start=0):
 
 
 def main(target, folder):
-    workspace = Workspace(open_storage(folder / "store"), Backbone(TINY))
+    workspace = Workspace(open_storage(folder / "store"), Backbone(TINY, precision="float32"))
     model, probes = workspace.model("m"), stripes([0, 45, 90], 1, start=25)
 
     def submit(order, data=None):
