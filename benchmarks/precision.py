@@ -10,6 +10,7 @@ from benchmarks.class_stream import first_of_each
 from benchmarks.domain_stream import read_stream
 from benchmarks.harness import Labelled, as_tar
 from coen import Backbone, Model
+from coen.answers import Question, predict
 from coen.defaults import DEFAULT_BACKBONE, Precision
 from coen.prefetch import prefetched
 from coen.recipe import Classifier
@@ -34,8 +35,8 @@ def accuracies(
     for pixels in prefetched(backbone.decode, (x.data for x in tests), backbone.batch_size):
         tokens = backbone.encode(pixels)
         for classifier, own in zip(classifiers, guesses, strict=True):
-            best = classifier.classify(backbone.reader, tokens)[0].argmax(1)
-            own += [classifier.labels[place] for place in best.tolist()]
+            questions = [Question(image, classifier, top_k=1) for image in pixels]
+            own += [x.label for x in predict(backbone.reader, tokens, questions)]
     hits = (sum(x.label == guess for x, guess in zip(tests, own, strict=True)) for own in guesses)
     return [count / len(tests) for count in hits]
 

@@ -1,5 +1,6 @@
 """Answering a batch of images, which may be meant for different models and versions."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,10 @@ import torch
 
 from coen.backbone import Backbone
 from coen.images import Pixels
+from coen.prompt import Reader
+from coen.reading import Slots, read_features
 from coen.recipe import Classifier
+from coen.tokens import Tokens
 
 
 class Score(NamedTuple):
@@ -35,13 +39,23 @@ class Question:
 
 
 def answer(backbone: Backbone, questions: Sequence[Question]) -> list[Prediction]:
-    """One backbone pass for all the questions, then each one's own pool."""
-    tokens = backbone.encode([question.pixels for question in questions])
+    return predict(backbone.reader, backbone.encode([x.pixels for x in questions]), questions)
+
+
+def predict(reader: Reader, tokens: Tokens, questions: Sequence[Question]) -> list[Prediction]:
+    """Each question's own classifier chooses its prompts, and judges what they read."""
+    queries, rows_of = tokens.query.cpu(), defaultdict(list)
+    for row, question in enumerate(questions):
+        rows_of[question.classifier].append(row)
+    slots: dict[int, Slots] = {}
+    for classifier, rows in rows_of.items():
+        slots.update(zip(rows, classifier.choose(queries[rows]), strict=True))
+    features = read_features(reader, tokens, [slots[row] for row in range(len(questions))])
+
     predictions = {}
-    for classifier in {question.classifier for question in questions}:
-        rows = [row for row, question in enumerate(questions) if question.classifier is classifier]
-        own = tokens if len(rows) == len(tokens) else tokens[torch.tensor(rows)]
-        probabilities, familiarities = classifier.classify(backbone.reader, own)
+    for classifier, rows in rows_of.items():
+        own = torch.stack([features[row] for row in rows])
+        probabilities, familiarities = classifier.classify(queries[rows], own)
         ranked = probabilities.sort(descending=True, stable=True)
         for row, confidences, places, familiarity in zip(
             rows, ranked.values, ranked.indices, familiarities.tolist(), strict=True

@@ -11,8 +11,7 @@ from torch import Tensor
 from coen.head import class_means, unit
 from coen.memory import Memory, number_labels
 from coen.pool import Pool
-from coen.prompt import Reader
-from coen.tokens import Tokens
+from coen.reading import Slots
 
 FAMILIAR_QUANTILE = 0.05
 FAMILIAR_SLACK = 0.9
@@ -59,9 +58,13 @@ class PoolClassifier:
         reaches = ((2 - 2 * torch.cat(rivals)) / 4).clamp(*PIN_REACH)
         return PoolClassifier(pool, centres, queries[pinned], targets[pinned], reaches, threshold)
 
-    def classify(self, reader: Reader, tokens: Tokens) -> tuple[Tensor, Tensor]:
-        probabilities = self.pool.classify(reader, tokens)
-        queries = F.normalize(tokens.query.cpu().double())
+    def choose(self, queries: Tensor) -> list[Slots]:
+        chosen = self.pool.choose(queries).tolist()
+        return [[self.pool.prompts[entry] for entry in own] for own in chosen]
+
+    def classify(self, queries: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = self.pool.mix(queries, self.pool.choose(queries), features)
+        queries = unit(queries, torch.float64)
         familiarity = (queries @ self.centres.T).amax(1)
         if len(self.pins):
             cosines, nearest = (queries @ self.pins.T).max(1)

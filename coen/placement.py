@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from coen.memory import Memory
-from coen.pool import Pool, Prompts, read_features
+from coen.pool import Pool, Prompts
 from coen.prompt import Reader
+from coen.reading import read_features
 from coen.task import Batch
 
 
@@ -29,5 +30,6 @@ class Placement:
             holds = torch.tensor([[x.label in home for home in homes] for x in batch.examples])
             best_home = self.pool.ids[self.pool.route(batch.queries).where(holds, -1).argmax(1)]
             entries = torch.where(holds.any(1), best_home, entries)
-        features = read_features(reader, batch.tokens, self.prompts, entries[:, None])[:, 0]
+        slots = [[self.prompts[entry]] for entry in entries.tolist()]
+        features = torch.cat(read_features(reader, batch.tokens, slots))
         return Memory.of(batch.examples, entries, batch.queries, features)

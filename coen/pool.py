@@ -10,9 +10,7 @@ from torch import Tensor
 
 from coen.head import Head, fit_head, unit
 from coen.memory import Memory, number_labels
-from coen.prompt import Reader
 from coen.store.records import Record
-from coen.tokens import Tokens
 
 ENTRIES_RUN = 2
 """How many entries, those with the most routing mass, read each image."""
@@ -60,12 +58,9 @@ class Pool:
         """P(e | query): `[images, entries]`."""
         return _sum_by(self.router.probabilities(queries.cpu()), self._pair_entry)
 
-    @torch.no_grad()
-    def classify(self, reader: Reader, tokens: Tokens) -> Tensor:
-        """P(label): `[images, labels]`."""
-        best = self.route(tokens.query).topk(min(ENTRIES_RUN, len(self.entries))).indices
-        chosen = self.ids[best]
-        return self.mix(tokens.query, chosen, read_features(reader, tokens, self.prompts, chosen))
+    def choose(self, queries: Tensor) -> Tensor:
+        """The ids of the entries that are to read each image: `[images, slots]`."""
+        return self.ids[self.route(queries).topk(min(ENTRIES_RUN, len(self.entries))).indices]
 
     def mix(self, queries: Tensor, chosen: Tensor, features: Tensor) -> Tensor:
         """P(label), given `features` `[images, slots, width]` under the entries `chosen`.
@@ -129,22 +124,6 @@ def fit_pool(memory: Memory, prompts: Prompts) -> tuple[Pool, list[Pool]]:
     router = fit_head(memory.queries, pairs, memory.folds, torch.ones_like(memory.trained_on))
     whole, *without = map(Pool, zip(*entries, strict=True), (router.head, *router.without))
     return whole, without
-
-
-def read_features(reader: Reader, tokens: Tokens, prompts: Prompts, chosen: Tensor) -> Tensor:
-    """`[images, slots, width]` on the CPU, under the entries `chosen`, `[images, slots]`."""
-    queries = tokens.query.cpu()[:, None].expand(*chosen.shape, -1)
-    ids, places = torch.unique(chosen, return_inverse=True)
-    used = [prompts[entry_id] for entry_id in ids.tolist()]
-    stand_in = next((prompt for prompt in used if prompt is not None), None)
-    if stand_in is None:
-        return queries
-    stacked = torch.stack([stand_in if prompt is None else prompt for prompt in used])
-    # Where every image has the same prompts, they broadcast and need no copy for each.
-    per_image = places[:1] if bool((places == places[0]).all()) else places
-    features = reader.forward(tokens, stacked.to(tokens.query.device)[per_image]).cpu()
-    unprompted = torch.tensor([prompt is None for prompt in used])[places]
-    return torch.where(unprompted[..., None], queries, features)
 
 
 def _sum_by(probabilities: Tensor, groups: Tensor) -> Tensor:

@@ -6,10 +6,9 @@ from typing import Protocol
 
 from torch import Tensor
 
-from coen.prompt import Reader
+from coen.reading import Slots
 from coen.report import Assessment, Dropped, Outcome
 from coen.task import Task
-from coen.tokens import Tokens
 
 Files = Mapping[str, bytes]
 """A version's state by file name. Only its recipe knows what the files mean."""
@@ -21,8 +20,11 @@ class Classifier(Protocol):
     labels: list[str]
     unknown_below: float
 
-    def classify(self, reader: Reader, tokens: Tokens) -> tuple[Tensor, Tensor]:
-        """Probabilities, `[images, labels]`, and familiarities, `[images]`."""
+    def choose(self, queries: Tensor) -> list[Slots]:
+        """The prompts that are to read each image, as many for one as for another."""
+
+    def classify(self, queries: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """From what they read, probabilities, `[images, labels]`, and familiarities, `[images]`."""
 
 
 @dataclass(frozen=True)

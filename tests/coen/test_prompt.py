@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from coen import Backbone
+from coen.reading import read_features
 from tests.samples import TINY, digits, patches
 
 
@@ -82,6 +83,17 @@ def test_each_slot_of_each_image_reads_its_own_prompt(exact, pixels):
     alone = torch.stack([exact.reader.features(tokens, prompt) for prompt in prompts])
     expected = alone[chosen, torch.arange(4)[:, None]]
     torch.testing.assert_close(exact.reader(tokens, prompts[chosen]), expected, atol=1e-3, rtol=0)
+
+
+def test_images_with_different_prompts_or_none_share_a_batch(exact, pixels):
+    tokens, a, b = exact.encode(pixels), random_prompt(0), random_prompt(1)
+    short = a[:, 10:]
+    slots = [[a, None], [short], [None], [b, a]]
+    for row, features in enumerate(read_features(exact.reader, tokens, slots)):
+        alone = [
+            tokens.query if p is None else exact.reader.features(tokens, p) for p in slots[row]
+        ]
+        torch.testing.assert_close(features, torch.stack(alone)[:, row], atol=1e-3, rtol=0)
 
 
 def test_this_machines_engine_stays_close_to_fp32(exact, backbone, pixels):
