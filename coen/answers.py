@@ -11,7 +11,7 @@ from coen.backbone import Backbone
 from coen.images import Pixels
 from coen.prompt import Reader
 from coen.reading import Slots, read_features
-from coen.recipe import Classifier
+from coen.recipe import Classifier, Seen
 from coen.tokens import Tokens
 
 
@@ -55,7 +55,8 @@ def predict(reader: Reader, tokens: Tokens, questions: Sequence[Question]) -> li
     predictions = {}
     for classifier, rows in rows_of.items():
         own = torch.stack([features[row] for row in rows])
-        probabilities, familiarities = classifier.classify(queries[rows], own)
+        pixels = [questions[row].pixels for row in rows]
+        probabilities, familiarities = classifier.classify(Seen(pixels, queries[rows], own))
         ranked = probabilities.sort(descending=True, stable=True)
         for row, confidences, places, familiarity in zip(
             rows, ranked.values, ranked.indices, familiarities.tolist(), strict=True

@@ -41,7 +41,7 @@ class Backbone:
         first_prompted = len(vit.blocks) // 2
         engine = Engine(vit, self.record.weights_sha256, first_prompted, self.device, precision)
         self.engine, self.batch_size, self._run = engine.name, engine.batch_size, engine.run
-        self.reader = Reader(vit, first_prompted)
+        self.vit, self.reader = vit, Reader(vit, first_prompted)
 
     def decode(self, data: bytes) -> Pixels:
         return images.decode(data, self.record.size)

@@ -12,6 +12,7 @@ from coen.head import class_means, unit
 from coen.memory import Memory, number_labels
 from coen.pool import Pool
 from coen.reading import Slots
+from coen.recipe import Seen
 
 FAMILIAR_QUANTILE = 0.05
 FAMILIAR_SLACK = 0.9
@@ -21,6 +22,13 @@ PIN_WEIGHT = 0.95
 PIN_REACH = (0.0025, 0.03)
 """Squared distances between queries: what bf16 moves an image by at most, and what int8 does."""
 _PINS_AT_ONCE = 256
+
+
+def unknown_threshold(held_out_familiarity: Tensor) -> float:
+    """With too few images to tell, it is -1, and nothing is unknown."""
+    if len(held_out_familiarity) < MIN_FAMILIAR_IMAGES:
+        return -1.0
+    return FAMILIAR_SLACK * float(held_out_familiarity.quantile(FAMILIAR_QUANTILE))
 
 
 @dataclass(eq=False)
@@ -44,9 +52,7 @@ class PoolClassifier:
     def fit(pool: Pool, memory: Memory, held_out_familiarity: Tensor) -> "PoolClassifier":
         _, targets = number_labels(memory.examples)
         queries = unit(memory.queries)
-        threshold = -1.0
-        if len(held_out_familiarity) >= MIN_FAMILIAR_IMAGES:
-            threshold = FAMILIAR_SLACK * float(held_out_familiarity.quantile(FAMILIAR_QUANTILE))
+        threshold = unknown_threshold(held_out_familiarity)
         centres = F.normalize(class_means(queries, targets))
         # The latest first, since the first of two equal pins wins.
         pinned = memory.pinned.nonzero()[:, 0].flip(0)
@@ -62,9 +68,9 @@ class PoolClassifier:
         chosen = self.pool.choose(queries).tolist()
         return [[self.pool.prompts[entry] for entry in own] for own in chosen]
 
-    def classify(self, queries: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        probabilities = self.pool.mix(queries, self.pool.choose(queries), features)
-        queries = unit(queries, torch.float64)
+    def classify(self, seen: Seen) -> tuple[Tensor, Tensor]:
+        probabilities = self.pool.mix(seen.queries, None, seen.features)
+        queries = unit(seen.queries, torch.float64)
         familiarity = (queries @ self.centres.T).amax(1)
         if len(self.pins):
             cosines, nearest = (queries @ self.pins.T).max(1)

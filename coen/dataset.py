@@ -15,7 +15,7 @@ from coen.images import decode
 from coen.label_sheet import is_sheet, read_sheets
 from coen.labels import check_labels, normalised
 from coen.report import Skipped
-from coen.splits import SPLIT_NAMES, Split
+from coen.splits import SPLIT_NAMES, MissingSplitError, Split
 
 
 @dataclass(frozen=True)
@@ -31,33 +31,36 @@ class Dataset:
 
 @contextmanager
 def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
-    """The labelled files. Where there are `train/` and `test/` folders, those of `split`."""
     with open_files(source) as files:
-        if listed := read_sheets(files, split):
-            check_labels(label for _, label in listed[0])
-            yield Dataset(*listed)
-            return
-        depth = 0
-        while (folder := _folder_to_enter(files, depth, split)) is not None:
-            files = [f for f in files if len(f.parts) <= depth + 1 or f.parts[depth] == folder]
-            depth += 1
-        labelled = [(file, file.parts[depth]) for file in files if len(file.parts) > depth + 1]
-        if not labelled:
-            raise InvalidInputError(
-                "No labelled images were found. Put each image in a folder named for its label: "
-                "<label>/<image>. Or add a CSV with the columns `file` and `label`."
-            )
-        check_labels(label for _, label in labelled)
-        loose = [file for file in files if len(file.parts) <= depth + 1]
-        sheet = next(filter(is_sheet, loose), None)
-        if sheet and len({label for _, label in labelled}) == 1:
-            # Most likely a failed export beside a folder such as images/, which is then no label.
-            raise InvalidInputError(
-                f"{sheet.name} gives no image a label. It needs the columns `file` and `label`. "
-                f"If all the images are {labelled[0][1]!r}, remove it."
-            )
-        reason = "The file is not in a label's folder."
-        yield Dataset(labelled, [Skipped(name=file.name, reason=reason) for file in loose])
+        yield find_labelled(files, split)
+
+
+def find_labelled(files: list[File], split: Split) -> Dataset:
+    """Where there are `train/` and `test/` folders, the files of `split`."""
+    if listed := read_sheets(files, split):
+        check_labels(label for _, label in listed[0])
+        return Dataset(*listed)
+    depth = 0
+    while (folder := _folder_to_enter(files, depth, split)) is not None:
+        files = [f for f in files if len(f.parts) <= depth + 1 or f.parts[depth] == folder]
+        depth += 1
+    labelled = [(file, file.parts[depth]) for file in files if len(file.parts) > depth + 1]
+    if not labelled:
+        raise InvalidInputError(
+            "No labelled images were found. Put each image in a folder named for its label: "
+            "<label>/<image>. Or add a CSV with the columns `file` and `label`."
+        )
+    check_labels(label for _, label in labelled)
+    loose = [file for file in files if len(file.parts) <= depth + 1]
+    sheet = next(filter(is_sheet, loose), None)
+    if sheet and len({label for _, label in labelled}) == 1:
+        # Most likely a failed export beside a folder such as images/, which is then no label.
+        raise InvalidInputError(
+            f"{sheet.name} gives no image a label. It needs the columns `file` and `label`. "
+            f"If all the images are {labelled[0][1]!r}, remove it."
+        )
+    reason = "The file is not in a label's folder."
+    return Dataset(labelled, [Skipped(name=file.name, reason=reason) for file in loose])
 
 
 def single_image(source: Path | IO[bytes], label: str, name: str | None) -> Dataset:
@@ -101,7 +104,7 @@ def _folder_to_enter(files: list[File], depth: int, split: Split) -> str | None:
     for name in SPLIT_NAMES[split]:
         if name in by_name:
             return by_name[name]
-    raise InvalidInputError(
+    raise MissingSplitError(
         f"There is no {split}/ folder beside {', '.join(splits)}. Give the one folder to use."
     )
 

@@ -77,6 +77,8 @@ def _drop_task(knowledge: Knowledge, task: str, versions: Versions) -> Knowledge
 
 def _apply_task(knowledge: Knowledge, version: int, versions: Versions) -> Knowledge:
     manifest = versions.version(version)
+    if manifest.recipe != versions.version(None).recipe:
+        raise ConflictError(f"Version {version} has another recipe, {manifest.recipe!r}.")
     source = Knowledge.from_files(versions.files(manifest))
     brought = source.memory.mask(lambda example: example.task == manifest.task)
     if manifest.report.kind not in ("learn", "correct") or not brought.any():

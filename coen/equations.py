@@ -17,9 +17,14 @@ def paired_standard_error(fresh_losses: Tensor, pool_losses: Tensor) -> float:
     return float((fresh_losses - pool_losses).std() / len(fresh_losses) ** 0.5)
 
 
+def similarity(rows: Tensor, columns: Tensor) -> Tensor:
+    """sim, the cosine of each row's vector to each column's: `[rows, columns]`."""
+    return F.normalize(rows, dim=-1) @ F.normalize(columns, dim=-1).T
+
+
 def relevance(keys: Tensor, class_queries: Tensor) -> Tensor:
     """w_i = (1/C) Σ_c cos(k_i, s_c), from `[entries, width]` and `[classes, width]`."""
-    return (F.normalize(keys, dim=-1) @ F.normalize(class_queries, dim=-1).T).mean(-1)
+    return similarity(keys, class_queries).mean(-1)
 
 
 def least_relevant(w: Tensor, h: int) -> tuple[Tensor, Tensor]:

@@ -103,4 +103,6 @@ def fingerprint(example: Example) -> str:
 
 
 def read_dropped(files: Files) -> frozenset[str]:
+    if "dropped.json" not in files:  # A recipe that keeps no embeddings drops none.
+        return frozenset()
     return frozenset(_DroppedRecord.from_bytes(files["dropped.json"]).fingerprints)

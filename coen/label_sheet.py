@@ -9,7 +9,7 @@ from coen.errors import InvalidInputError
 from coen.files import File, split_path
 from coen.report import Skipped
 from coen.sheet_rows import read_rows
-from coen.splits import ALL_SPLIT_NAMES, SPLIT_NAMES, Split
+from coen.splits import ALL_SPLIT_NAMES, SPLIT_NAMES, MissingSplitError, Split
 
 
 class _Listed(NamedTuple):
@@ -39,7 +39,7 @@ def read_sheets(
     present = {row.split for row in listed}
     wanted = next((name for name in SPLIT_NAMES[split] if name in present), None)
     if wanted is None and None not in present:
-        raise InvalidInputError(f"The CSV lists no {split} images. Give the one split to use.")
+        raise MissingSplitError(f"The CSV lists no {split} images. Give the one split to use.")
     labelled, skipped = _label([row for row in listed if row.split == wanted])
 
     mentioned = {file for row in listed for file in row.matches}

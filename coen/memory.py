@@ -85,10 +85,9 @@ class Memory:
 
     def to_files(self) -> dict[str, bytes]:
         """One shard a task, so that a version shares every shard it did not touch."""
-        files = {}
+        files = example_files(self.examples)
         for task, rows in rows_by([example.task for example in self.examples]).items():
             shard = self[rows]
-            files[f"memory/{task}.json"] = _Shard(examples=shard.examples).to_bytes()
             files[f"memory/{task}.safetensors"] = safetensors.torch.save(
                 {name: getattr(shard, name) for name in _COLUMNS}
             )
@@ -114,6 +113,13 @@ def rows_by(keys: Sequence[str]) -> dict[str, Tensor]:
     for row, key in enumerate(keys):
         rows[key].append(row)
     return {key: torch.tensor(own) for key, own in rows.items()}
+
+
+def example_files(examples: Sequence[Example]) -> dict[str, bytes]:
+    return {
+        f"memory/{task}.json": _Shard(examples=[examples[n] for n in rows.tolist()]).to_bytes()
+        for task, rows in rows_by([example.task for example in examples]).items()
+    }
 
 
 def read_examples(files: Mapping[str, bytes]) -> list[Example]:

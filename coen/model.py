@@ -13,6 +13,7 @@ from coen import holdings
 from coen.answers import Prediction, Question, answer
 from coen.backbone import Backbone
 from coen.bundle import write_bundle
+from coen.dataset import Dataset
 from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
 from coen.errors import InvalidInputError
 from coen.history import Event, read_history
@@ -68,7 +69,7 @@ class Model:
 
     def learn(
         self,
-        source: str | PathLike[str],
+        source: str | PathLike[str] | Dataset,
         *,
         recipe: str | None = None,
         replace: bool = False,
@@ -77,7 +78,8 @@ class Model:
     ) -> LearnResult:
         """Learns a folder or archive. With `replace`, its labels lose their earlier images."""
         order = Order(recipe=recipe, replace=replace, activate=activate)
-        return self._carry_out(order, Path(source), on_progress)
+        images = source if isinstance(source, Dataset) else Path(source)
+        return self._carry_out(order, images, on_progress)
 
     def correct(self, image: ImageSource, label: str, *, name: str | None = None) -> LearnResult:
         """Teaches one image, which from then on gets `label`."""

@@ -60,15 +60,20 @@ class Pool:
 
     def choose(self, queries: Tensor) -> Tensor:
         """The ids of the entries that are to read each image: `[images, slots]`."""
-        return self.ids[self.route(queries).topk(min(ENTRIES_RUN, len(self.entries))).indices]
+        return self._likeliest(self.route(queries))
 
-    def mix(self, queries: Tensor, chosen: Tensor, features: Tensor) -> Tensor:
+    def _likeliest(self, mass: Tensor) -> Tensor:
+        return self.ids[mass.topk(min(ENTRIES_RUN, len(self.entries))).indices]
+
+    def mix(self, queries: Tensor, chosen: Tensor | None, features: Tensor) -> Tensor:
         """P(label), given `features` `[images, slots, width]` under the entries `chosen`.
 
+        With None, they are the entries that `choose` gave.
         Within an entry that did not read an image, the router's own split of its mass stands.
         """
         joint = self.router.probabilities(queries.cpu())
         mass = _sum_by(joint, self._pair_entry)
+        chosen = self._likeliest(mass) if chosen is None else chosen
         for row in torch.isin(self.ids, chosen).nonzero()[:, 0].tolist():
             entry = self.entries[row]
             images, slots = (chosen == entry.id).nonzero(as_tuple=True)

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from coen.backbone import Backbone
 from coen.errors import ConflictError
 from coen.recipe import Classifier, Recipe
-from coen.recipes import RECIPES, check_recipe
+from coen.recipes import build_recipe
 from coen.store.records import Manifest, Tag
 from coen.store.versions import Versions
 
@@ -16,12 +16,13 @@ LOADED_VERSIONS = 64
 class Runtime:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
-        self._recipes = {name: build(backbone.reader) for name, build in RECIPES.items()}
+        self._recipes: dict[str, Recipe] = {}
         self._loaded: OrderedDict[str, Classifier] = OrderedDict()
         self._lock = threading.Lock()
 
     def recipe(self, name: str) -> Recipe:
-        check_recipe(name)
+        if name not in self._recipes:
+            self._recipes.setdefault(name, build_recipe(name, self.backbone))
         return self._recipes[name]
 
     def check_backbone(self, manifest: Manifest) -> None:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from coen.errors import InvalidInputError
+
 Split = Literal["train", "test"]
 
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
@@ -10,3 +12,7 @@ SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
 }
 """Where a data set has several, the first is used."""
 ALL_SPLIT_NAMES = {name for names in SPLIT_NAMES.values() for name in names}
+
+
+class MissingSplitError(InvalidInputError):
+    """The data has splits, but not the one that is wanted."""

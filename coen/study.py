@@ -21,18 +21,20 @@ from coen.guard import find_damage
 from coen.holdings import versions_holding
 from coen.knowledge import Knowledge, read_dropped
 from coen.labels import check_labels
+from coen.memory import read_examples
 from coen.order import Edit, Order
 from coen.progress import OnProgress, Progress
 from coen.recipe import Files, Learnt
 from coen.report import Report, Transfer
 from coen.runtime import Runtime
-from coen.store.records import Draft, Pointer
+from coen.store.records import Draft, Manifest, Pointer
 from coen.store.versions import Versions
 from coen.task import Task
 
-Source = Path | IO[bytes]
+Source = Path | IO[bytes] | Dataset
 Facts = dict[str, Any]
 """Fields of the report that depend on the kind of order."""
+_REFITS = ("correct", "edit")
 _NO_IMAGES = Transfer(passed=None, reason="No image was read.")
 
 
@@ -56,18 +58,19 @@ class Study:
         self._method = runtime.recipe(self._recipe)
         if parent:
             runtime.check_backbone(parent)
-            if self._recipe != parent.recipe:
-                raise ConflictError(
-                    f"This model's recipe is {parent.recipe!r}. "
-                    f"For {self._recipe!r}, teach a new model."
-                )
+        self._check_recipe(self._recipe)
+        if not self._method.keeps_embeddings and (order.replace or order.kind in _REFITS):
+            raise ConflictError(
+                f"The recipe {self._recipe!r} keeps no embeddings, which corrections, edits and "
+                f"`replace` need. Roll back, or teach a model with the recipe {DEFAULT_RECIPE!r}."
+            )
 
     def check(self, source: Source | None) -> int:
         """Raises what `run` would, as far as shows without learning. Counts the files to read."""
         if self._order.kind == "edit":
             self._edited()
         elif source and self._order.kind == "import":
-            self._runtime.check_backbone(read_bundle(source)[0])
+            self._bundle(source)
         elif source:
             with self._dataset(source) as dataset:
                 dataset.check_has_an_image()
@@ -112,16 +115,16 @@ class Study:
     @contextmanager
     def _dataset(self, source: Source) -> Iterator[Dataset]:
         order = self._order
+        if order.kind == "correct" and not isinstance(source, Dataset):
+            source = single_image(source, order.label or "", order.name)
         with (
-            nullcontext(single_image(source, order.label or "", order.name))
-            if order.kind == "correct"
-            else open_dataset(source, "train")
+            nullcontext(source) if isinstance(source, Dataset) else open_dataset(source, "train")
         ) as dataset:
             check_labels([*self._old_labels, *(label for _, label in dataset.labelled)])
             yield dataset
 
     def _learn(self, source: Source, task_id: str, progress: Progress) -> tuple[Learnt, Facts]:
-        held = self._method.held(self._files) if self._files else {}
+        held = {example.sha256: example.label for example in read_examples(self._files or {})}
         with self._dataset(source) as dataset:
             backbone, replacing = self._runtime.backbone, self._order.replace
             task = Task(task_id, dataset, held, backbone, progress, replacing)
@@ -162,16 +165,29 @@ class Study:
             "labels": sorted({example.label for example in changed}),
         }
 
-    def _import(self, source: Source) -> tuple[Learnt, Facts]:
+    def _bundle(self, source: Source) -> tuple[Manifest, Files]:
+        assert not isinstance(source, Dataset)
         manifest, files = read_bundle(source)
         self._runtime.check_backbone(manifest)
+        self._check_recipe(manifest.recipe)
+        return manifest, files
+
+    def _check_recipe(self, wanted: str) -> None:
+        if self._parent and wanted != self._parent.recipe:
+            raise ConflictError(
+                f"This model's recipe is {self._parent.recipe!r}. For {wanted!r}, use a new model."
+            )
+
+    def _import(self, source: Source) -> tuple[Learnt, Facts]:
+        manifest, files = self._bundle(source)
         check_labels(manifest.labels)
         backbone, assessment = self._runtime.backbone, manifest.report.assessment
         blank = np.zeros((backbone.record.size, backbone.record.size, 3), np.uint8)
         try:
-            classifier = self._runtime.recipe(manifest.recipe).load(files)
+            classifier = (recipe := self._runtime.recipe(manifest.recipe)).load(files)
             (trial,) = answer(backbone, [Question(blank, classifier, top_k=1)])
-            Knowledge.from_files(files)
+            if recipe.keeps_embeddings:
+                Knowledge.from_files(files)
             labels = [item.label for item in assessment.labels]
             if not (classifier.labels == manifest.labels == labels and 0 < trial.confidence <= 1):
                 raise ValueError("its parts disagree")

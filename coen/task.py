@@ -81,7 +81,18 @@ class Task:
         # Labels take turns, so that the first images of a large task are a balanced sample.
         turns = zip_longest(*(by_label[label] for label in sorted(by_label)))
         self._pending = [item for turn in turns for item in turn if item]
-        progress.expect(len(self._pending))
+        self._files = {example: file for file, example in self._pending}
+        progress.expect(len(self))
+
+    def __len__(self) -> int:
+        """How many files are news to the model, unreadable ones too."""
+        return len(self._pending)
+
+    def read(self, example: Example) -> bytes:
+        return self._files[example].read()
+
+    def decode(self, data: bytes) -> Pixels:
+        return self._backbone.decode(data)
 
     @property
     def usable(self) -> list[Example]:

@@ -10,6 +10,8 @@ from coen.prompt import Reader
 from coen.tokens import Tokens
 
 BATCH_SIZE = 32
+MIN_STEPS = 20
+"""The schedule needs two for its warm-up."""
 PROMPT_RATE = 0.02
 HEAD_RATE = 0.002
 HEAD_SCALE = 16

@@ -2,55 +2,60 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from coen import equations, transfer
+from coen.backbone import Backbone
 from coen.classifier import PoolClassifier
 from coen.duplicates import group_near_duplicates
 from coen.head import FOLDS, class_means, held_out
 from coen.knowledge import UNPROMPTED, Knowledge
-from coen.memory import Example, Memory, number_labels, read_examples
+from coen.memory import Example, Memory, number_labels
 from coen.placement import Placement
 from coen.pool import Pool
-from coen.prompt import Reader
-from coen.recipe import Files, Learnt
+from coen.recipe import Files, Learnt, RecipeSettings
 from coen.report import Enhancement, Outcome, Transfer
 from coen.task import Batch, Task
-from coen.training import BATCH_SIZE, train_prompt
+from coen.training import BATCH_SIZE, MIN_STEPS, train_prompt
 from coen.waiting import WaitingRoom
 
+_TOP_IS_OFF = Transfer(passed=None, reason="The settings turn it off.")
 
-@dataclass(frozen=True)
-class Settings:
-    h: int = 2
+
+class Settings(RecipeSettings):
+    h: PositiveInt = 2
     """How many entries enhancement merges."""
-    prompt_length: int = 10
-    epochs: int = 16
-    min_steps: int = 100
-    max_steps: int = 500
-    trial_steps: int = 50
+    prompt_length: PositiveInt = 10
+    epochs: PositiveInt = 16
+    min_steps: int = Field(default=100, ge=MIN_STEPS)
+    max_steps: int = Field(default=500, ge=MIN_STEPS)
+    trial_steps: int = Field(default=50, ge=MIN_STEPS)
     """The short fit of ToP's fresh prompt."""
-    min_images: int = 40
+    min_images: NonNegativeInt = 40
     """A task with fewer is too small to test or to train on."""
-    correction_images: int = 16
+    correction_images: NonNegativeInt = 16
     """A task of at most this many is a correction: its very images get the labels it gave."""
-    token_cache_bytes: int = 2 * 2**30
+    token_cache_bytes: PositiveInt = 2 * 2**30
     """A larger task trains on a sample of this size."""
-    seed: int = 0
+    pool: Literal["top", "no-prompts", "one-prompt", "every-task"] = "top"
+    """When the pool grows. All but `top` are ablations."""
+    enhance: bool = True
+    """Without it, a new entry starts from a fresh prompt."""
 
 
 class Coen:
-    def __init__(self, reader: Reader, settings: Settings | None = None) -> None:
-        self.reader = reader
-        self.settings = settings or Settings()
-        self.waiting = WaitingRoom()
+    settings = Settings()
+    keeps_embeddings = True
 
-    def held(self, parent: Files) -> dict[str, str]:
-        return {example.sha256: example.label for example in read_examples(parent)}
+    def __init__(self, backbone: Backbone) -> None:
+        self.reader = backbone.reader
+        self.waiting = WaitingRoom()
 
     def load(self, files: Files) -> PoolClassifier:
         return PoolClassifier.from_files(files)
@@ -92,6 +97,10 @@ class _Lesson:
 
     def study(self, sample: Batch) -> tuple[Outcome, Placement, Memory]:
         """Settles where the task's images go, and embeds the sample there."""
+        if self.settings.pool == "no-prompts":
+            return self._ablated(sample, UNPROMPTED)
+        if self.settings.pool == "one-prompt" and self.trained:
+            return self._ablated(sample, min(self.trained))
         earlier = self._still_waiting(sample)
         if self._can_test(sample.examples):
             if earlier and transfer.key_distance(sample, earlier) <= 1:
@@ -116,6 +125,10 @@ class _Lesson:
         result = Transfer(passed=None, reason=reason, matched_entry=int(embedded.entries.mode()[0]))
         return Outcome(transfer=result), placement, embedded
 
+    def _ablated(self, sample: Batch, entry_id: int) -> tuple[Outcome, Placement, Memory]:
+        placement = Placement(entry_id, {UNPROMPTED: None, **self.trained})
+        return Outcome(transfer=_TOP_IS_OFF), placement, placement.embed(self.reader, sample)
+
     def _test_and_train(self, sample: Batch) -> tuple[Outcome, Placement, Memory]:
         """ToP passes, and the task joins the pool; or it fails, and an enhanced entry trains."""
         settings = self.settings
@@ -136,7 +149,9 @@ class _Lesson:
         result = Transfer(passed=None, reason="The pool has no trained prompt to test yet.")
         enhancement = None
 
-        if (matched := self._match(sample)) is not None:
+        if settings.pool == "every-task":
+            result = _TOP_IS_OFF
+        elif (matched := self._match(sample)) is not None:
             placement = Placement(matched, self.trained, self.pool)
             joined, held = placement.embed(self.reader, sample), held_out(targets)
             rows = (~held).nonzero()[:, 0]
@@ -145,7 +160,8 @@ class _Lesson:
             result = transfer.check(self.memory, joined, fresh_features, held)
             if result.passed:
                 return Outcome(transfer=result), placement, joined
-            start, enhancement = self._enhance(class_means(sample.queries, targets))
+            if settings.enhance:
+                start, enhancement = self._enhance(class_means(sample.queries, targets))
 
         # One fold stays out of training, for the report and the temperature to be judged on.
         groups = group_near_duplicates(sample.examples, sample.queries)
@@ -185,3 +201,6 @@ class _Lesson:
         earlier = self.memory.of_entry(UNPROMPTED)
         at_hand = [example for example in earlier.examples if example in self.waiting]
         return earlier[earlier.among(at_hand) & ~earlier.among(sample.examples)]
+
+
+RECIPE = Coen

@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar
 from pydantic_core import to_json
 from typer import Argument, Option
 
+from coen.defaults import Precision
 from coen_client import Client, ClientError, wire
 from coen_serving import KEY_VARIABLE, STORE_VARIABLE
 from coen_serving.cli import display
@@ -20,6 +21,10 @@ Version = Annotated[int | None, Option(min=1, help="Use this version, not the ac
 Activate = Annotated[bool, Option(help="Whether the new version goes live.")]
 Labelled = Annotated[Path, Argument(exists=True, help="A folder, zip or tar of <label>/<image>.")]
 Store = Annotated[str, Option(envvar=STORE_VARIABLE, help="A folder, or s3://bucket/prefix.")]
+BackboneName = Annotated[str, Option("--backbone", help="A timm ViT.")]
+Weights = Annotated[Path | None, Option(help="The backbone's safetensors file.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Precise = Annotated[Precision, Option(help="auto takes the fastest safe one.")]
 
 T = TypeVar("T")
 

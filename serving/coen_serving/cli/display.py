@@ -9,6 +9,7 @@ from coen_client import reports, wire
 from coen_serving.cli.terminal import say
 
 if TYPE_CHECKING:
+    from coen.report import Skipped
     from coen_serving.evaluation import Evaluation
 
 
@@ -23,7 +24,7 @@ def task(ended: wire.Task) -> None:
         say(f"Already held: {count(report.already_held, 'image')}.")
     if report.relabelled:
         say(f"Moved from another label: {count(report.relabelled, 'image')}.")
-    _skipped(report.skipped)
+    skipped(report.skipped)
     if report.kind == "learn":
         _transfer(report)
     if report.dropped:
@@ -97,7 +98,7 @@ def evaluation(result: "Evaluation") -> None:
     for label, tally in result.labels.items():
         note = "  (never taught)" if label in result.untaught_labels else ""
         say(f"{tally.accuracy:>7.1%}  {tally.correct:>5} of {tally.images:<5}  {label}{note}")
-    _skipped(result.skipped)
+    skipped(result.skipped)
     say(f"Version {result.version}: {result.accuracy:.1%}, {result.correct} of {result.images}.")
 
 
@@ -154,11 +155,11 @@ def _dropped(dropped: reports.Dropped) -> None:
         say(f"Entries whose prompt was trained on some of them: {some(dropped.prompts)}.")
 
 
-def _skipped(skipped: Sequence[reports.Skipped]) -> None:
-    for item in skipped[:LISTED]:
+def skipped(items: Sequence["reports.Skipped | Skipped"]) -> None:
+    for item in items[:LISTED]:
         say(f"Skipped {item.name}: {item.reason}", error=True)
-    if len(skipped) > LISTED:
-        say(f"Skipped {len(skipped) - LISTED} more; --json lists them all.", error=True)
+    if len(items) > LISTED:
+        say(f"Skipped {len(items) - LISTED} more; --json lists them all.", error=True)
 
 
 def _share(value: float | None) -> str:

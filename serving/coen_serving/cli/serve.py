@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from coen.defaults import DEFAULT_BACKBONE, DEFAULT_MODEL, DEFAULT_STORE, Precision
+from coen.defaults import DEFAULT_BACKBONE, DEFAULT_MODEL, DEFAULT_STORE
 from coen.errors import InvalidInputError
 from coen_serving import KEY_VARIABLE
-from coen_serving.cli.common import Store, connect
+from coen_serving.cli.common import BackboneName, Device, Precise, Store, Weights, connect
 from coen_serving.cli.terminal import say
 
 app = typer.Typer()
@@ -24,10 +24,10 @@ def serve(
     store: Store = DEFAULT_STORE,
     host: Annotated[str, Option(help="Beyond loopback it needs `coen keys`.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
-    backbone: Annotated[str, Option(help="A timm ViT.")] = DEFAULT_BACKBONE,
-    weights: Annotated[Path | None, Option(help="The backbone's safetensors file.")] = None,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    precision: Annotated[Precision, Option(help="auto takes the fastest safe one.")] = "auto",
+    backbone: BackboneName = DEFAULT_BACKBONE,
+    weights: Weights = None,
+    device: Device = "auto",
+    precision: Precise = "auto",
     replicas: Annotated[int, Option(min=1, help="How many classifier replicas.")] = 1,
     demo: Annotated[bool, Option("--demo", help="Teach handwritten digits first.")] = False,
     log_json: Annotated[bool, Option("--log-json", help="Log each request as JSON.")] = False,

@@ -1,0 +1,118 @@
+"""The labelled images of a benchmark: which are for training, and which for testing."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from coen.dataset import Dataset, find_labelled
+from coen.errors import InvalidInputError
+from coen.files import File, open_files
+from coen.labels import check_labels
+from coen.report import Skipped
+from coen.splits import MissingSplitError
+from coen.wording import some
+
+TEST_SHARE = 0.2
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+Images = dict[str, File]
+"""By the hash of their contents."""
+
+
+class Split(NamedTuple):
+    """For each label, its images in the seed's order."""
+
+    train: dict[str, list[File]]
+    test: dict[str, list[File]]
+
+
+@dataclass
+class _Label:
+    train: Images = field(default_factory=dict)
+    test: Images = field(default_factory=dict)
+    unsplit: Images = field(default_factory=dict)
+
+
+class Corpus:
+    def __init__(self) -> None:
+        self._labels: dict[str, _Label] = defaultdict(_Label)
+        self.skipped: list[Skipped] = []
+
+    @property
+    def labels(self) -> list[str]:
+        """Source by source, and by name within each."""
+        return [label for label, own in self._labels.items() if own.train or own.unsplit]
+
+    def add(self, files: list[File]) -> None:
+        train = find_labelled(files, "train")
+        try:
+            test = find_labelled(files, "test")
+        except MissingSplitError:
+            test = train
+        if test.labelled == train.labelled:
+            self._add(train, "unsplit")
+        else:
+            self._add(train, "train")
+            self._add(test, "test")
+
+    def _add(self, dataset: Dataset, part: str) -> None:
+        self.skipped += dataset.skipped
+        for file, label in sorted(dataset.labelled, key=lambda item: item[1]):
+            try:
+                if file.is_named_as_other:
+                    raise InvalidInputError("The file is not an image.")
+                digest = hashlib.sha256(file.read()).hexdigest()
+            except InvalidInputError as error:
+                self.skipped.append(Skipped(name=file.name, reason=str(error)))
+            else:  # Copies count once, so that none is on both sides of a split made here.
+                getattr(self._labels[label], part).setdefault(digest, file)
+
+    def digest(self) -> str:
+        """Changes with the images, their labels and their split, and not with file names."""
+        contents = [(x, list(map(sorted, vars(own).values()))) for x, own in self._labels.items()]
+        return hashlib.sha256(repr(contents).encode()).hexdigest()
+
+    def split(self, seed: int) -> Split:
+        train, test = {}, {}
+        for label in self.labels:
+            own = self._labels[label]
+            unsplit = _shuffled(own.unsplit, seed)
+            tested = min(max(round(TEST_SHARE * len(unsplit)), 1), max(len(unsplit) - 1, 0))
+            train[label] = _shuffled(own.train, seed) + unsplit[tested:]
+            test[label] = _shuffled(own.test, seed) + unsplit[:tested]
+        return Split(train, test)
+
+    def check(self) -> None:
+        check_labels(self._labels)
+        if untaught := sorted(self._labels.keys() - set(self.labels)):
+            raise InvalidInputError(
+                f"These labels have test images but none to train on: {some(untaught)}."
+            )
+
+
+@contextmanager
+def open_corpus(paths: Sequence[Path]) -> Iterator[Corpus]:
+    """Each path is a folder or archive of labelled images, or a folder of such archives."""
+    corpus = Corpus()
+    with ExitStack() as stack:
+        for source in (source for path in paths for source in _sources(path)):
+            corpus.add(stack.enter_context(open_files(source)))
+        corpus.check()
+        yield corpus
+
+
+def _sources(path: Path) -> list[Path]:
+    inside = sorted(x for x in path.iterdir() if x.name[0] != ".") if path.is_dir() else []
+    archives = [x for x in inside if x.name.lower().endswith(_ARCHIVES)]
+    return archives if archives and not any(x.is_dir() for x in inside) else [path]
+
+
+def _shuffled(images: Images, seed: int) -> list[File]:
+    def rank(digest: str) -> bytes:
+        return hashlib.sha256(f"{seed} {digest}".encode()).digest()
+
+    return [images[digest] for digest in sorted(images, key=rank)]

@@ -1,0 +1,1 @@
+"""What the published prompt methods share: a prompted second pass, and one training loop."""

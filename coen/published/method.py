@@ -1,0 +1,165 @@
+"""The training loop of the published methods. A recipe fills in its prompts."""
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from coen.backbone import Backbone
+from coen.errors import InvalidInputError
+from coen.head import unit
+from coen.images import Pixels
+from coen.memory import number_labels
+from coen.published.state import Parameters, State
+from coen.published.views import training_views
+from coen.reading import Slots
+from coen.recipe import Files, Learnt, RecipeSettings, Seen
+from coen.report import Outcome, Transfer
+from coen.task import Task
+
+NO_TOP = Transfer(passed=None, reason="This recipe has no ToP check.")
+STEP_COST = 4
+"""Of one image in one epoch, in backbone passes."""
+
+
+class LoopSettings(RecipeSettings):
+    epochs: NonNegativeInt = 5
+    batch_size: PositiveInt = 24
+    rate: PositiveFloat = 0.0028
+    key_pull: NonNegativeFloat = 1
+    """λ in: loss = cross-entropy - λ Σ cos(query, chosen keys)."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A task whose images have been through the backbone once."""
+
+    task: Task
+    queries: Tensor
+    """Of `task.learnt`."""
+    generator: torch.Generator
+
+    def uniform(self, *shape: int) -> Tensor:
+        """U(−1, 1), as prompts and keys start."""
+        return 2 * torch.rand(shape, generator=self.generator) - 1
+
+
+class Method(ABC):
+    settings: Any = LoopSettings()
+    keeps_embeddings = False
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = backbone
+        self.width = backbone.reader.width
+
+    @abstractmethod
+    def features(
+        self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool
+    ) -> tuple[Tensor, Tensor]:
+        """What the head reads, `[images, width]`, and each image's Σ cos(query, chosen keys)."""
+
+    def begin(self, parameters: Parameters, lesson: Lesson) -> Outcome:
+        """Adds to `parameters` the prompts and keys that a task starts from."""
+        return Outcome(transfer=NO_TOP)
+
+    def step(self, parameters: Parameters, optimiser: torch.optim.Optimizer) -> None:
+        optimiser.step()
+
+    def finish(self, state: State, lesson: Lesson) -> Parameters:
+        """What to keep after training, in place of or beside the trained parameters."""
+        return {}
+
+    def pool(self, state: State) -> list[list[str]]:
+        """The labels that each entry was trained on."""
+        return []
+
+    def load(self, files: Files) -> "MethodClassifier":
+        return MethodClassifier(self, State.from_files(files))
+
+    def learn(self, parent: Files | None, task: Task) -> tuple[Learnt, Outcome]:
+        state = State.from_files(parent) if parent else State.empty(self.width)
+        task.progress.expect(STEP_COST * self.settings.epochs * len(task))
+        queries = [batch.queries for batch in task.batches()]
+        outcome = Outcome(transfer=Transfer(passed=None, reason="The task holds no new image."))
+        if queries:
+            seed = self.settings.seed + len(state.examples)
+            lesson = Lesson(task, torch.cat(queries), torch.Generator().manual_seed(seed))
+            taught, _ = number_labels(task.learnt)
+            if len(taught) < 2 and self.settings.epochs:
+                raise InvalidInputError(
+                    "This recipe learns by telling a task's labels apart, so a task needs new "
+                    f"images of at least two. This one has only {taught[0]!r}."
+                )
+            parameters, labels = dict(state.parameters), state.labels_after(taught)
+            outcome = self.begin(parameters, lesson)
+            self._grow_head(parameters, len(labels), lesson.generator)
+            rows = {label: labels.index(label) for label in taught}
+            parameters = self._train(parameters, task, rows, random.Random(seed))
+            state = state.adding(task.learnt, lesson.queries, parameters)
+            state.parameters.update(self.finish(state, lesson))
+        return Learnt(state.to_files(), state.assessment(self.pool(state)), {}, None), outcome
+
+    def _grow_head(self, parameters: Parameters, labels: int, generator: torch.Generator) -> None:
+        weight = parameters.get("weight", torch.empty(0, self.width))
+        added = torch.rand(labels - len(weight), self.width, generator=generator) * 2 - 1
+        parameters["weight"] = torch.cat([weight, added / math.sqrt(self.width)])
+        parameters["bias"] = F.pad(parameters.get("bias", torch.empty(0)), (0, len(added)))
+
+    @torch.enable_grad()
+    def _train(
+        self, start: Parameters, task: Task, rows: dict[str, int], chance: random.Random
+    ) -> Parameters:
+        """`rows` gives the head's row for each of the task's labels. The others are masked."""
+        settings, device = self.settings, self.backbone.device
+        parameters = {name: x.to(device, copy=True).requires_grad_() for name, x in start.items()}
+        # A new Adam leaves whatever gets no gradient, such as an earlier entry, as it is.
+        optimiser = torch.optim.Adam(parameters.values(), settings.rate, fused=True)
+        unmasked = torch.tensor(list(rows.values()), device=device)
+        place = {label: number for number, label in enumerate(rows)}
+        for views in training_views(task, settings.epochs, settings.batch_size, chance):
+            pixels = [view.pixels for view in views]
+            targets = torch.tensor([place[view.label] for view in views], device=device)
+            queries = self.backbone.encode(pixels).query
+            features, pull = self.features(parameters, pixels, queries, training=True)
+            logits = F.linear(features, parameters["weight"], parameters["bias"])[:, unmasked]
+            loss = F.cross_entropy(logits, targets) - settings.key_pull * pull.mean()
+            optimiser.zero_grad()
+            torch.autograd.backward(loss)
+            torch.nn.utils.clip_grad_norm_(parameters.values(), 1)
+            self.step(parameters, optimiser)
+            task.progress.advance("training", STEP_COST * len(views))
+        return {name: x.detach().cpu() for name, x in parameters.items()}
+
+
+class MethodClassifier:
+    def __init__(self, method: Method, state: State) -> None:
+        self._method, self._device = method, method.backbone.device
+        self._parameters = {name: x.to(self._device) for name, x in state.parameters.items()}
+        self.labels = sorted(state.summary.labels)
+        self.unknown_below = state.summary.unknown_below
+        rows = sorted(range(len(self.labels)), key=state.summary.labels.__getitem__)
+        self._weight, self._bias = (state.parameters[x][rows].double() for x in ("weight", "bias"))
+        self._centres = unit(state.query_sums, torch.float64)
+
+    def choose(self, queries: Tensor) -> list[Slots]:
+        return [[]] * len(queries)
+
+    @torch.no_grad()
+    def classify(self, seen: Seen) -> tuple[Tensor, Tensor]:
+        # A CPU's kernels round differently for each batch size, and gain little from batches.
+        size = 1 if self._device.type == "cpu" else len(seen.pixels)
+        features = [
+            self._method.features(
+                self._parameters, seen.pixels[n * size :][:size], queries, training=False
+            )[0]
+            for n, queries in enumerate(seen.queries.to(self._device).split(size))
+        ]
+        logits = F.linear(torch.cat(features).cpu().double(), self._weight, self._bias)
+        return logits.softmax(-1), (unit(seen.queries, torch.float64) @ self._centres.T).amax(1)

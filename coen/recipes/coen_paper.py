@@ -1,0 +1,77 @@
+"""CoEn as we read its poster: DualPrompt, where ToP decides what each new entry starts from."""
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor
+
+from coen import equations
+from coen.head import FOLDS, class_means, fit_head, held_out
+from coen.memory import number_labels
+from coen.prefetch import prefetched
+from coen.published.method import Lesson
+from coen.published.state import Parameters
+from coen.recipes import dualprompt
+from coen.report import Enhancement, Outcome, Transfer
+
+
+class Settings(dualprompt.Settings):
+    h: PositiveInt = 2
+    """How many entries enhancement merges."""
+    trial_images: PositiveInt = 512
+    """How many of a task's images ToP reads under each candidate."""
+
+
+class CoenPaper(dualprompt.DualPrompt):
+    settings: Settings = Settings()
+
+    def first_outcome(self) -> Outcome:
+        return Outcome(transfer=Transfer(passed=None, reason="The pool has no prompt to test yet."))
+
+    def next_entry(self, parameters: Parameters, lesson: Lesson) -> tuple[Tensor, Tensor, Outcome]:
+        keys, prompts = parameters["keys"], parameters["prompts"]
+        _, targets = number_labels(lesson.task.learnt)
+        w = equations.relevance(keys, class_means(lesson.queries, targets))
+        matched = int(w.argmax())
+        result = self._check(parameters, matched, lesson)
+        if result.passed is not False:
+            return keys[matched], prompts[matched], Outcome(transfer=result)
+        rho, shares = equations.least_relevant(w, self.settings.h)
+        enhancement = Enhancement(sources=(rho + 1).tolist(), weights=shares.tolist())
+        key, prompt = (equations.enhance(values, rho, shares) for values in (keys, prompts))
+        return key, prompt, Outcome(transfer=result, enhancement=enhancement)
+
+    @torch.no_grad()
+    def _check(self, parameters: Parameters, matched: int, lesson: Lesson) -> Transfer:
+        """ToP on the task's images alone, with the same head fitted under each prompt."""
+        task, device = lesson.task, self.backbone.device
+        sample = task.learnt[: self.settings.trial_images]  # Its labels take turns.
+        _, targets = number_labels(sample)
+        if int((held := held_out(targets)).sum()) < 2:
+            reason = "The task has too few images to test."
+            return Transfer(passed=None, reason=reason, matched_entry=matched + 1)
+        task.progress.expect(2 * len(sample))
+
+        def losses(prompt: Tensor) -> Tensor:
+            shared, picked, parts = parameters["shared"].to(device), prompt[None].to(device), []
+            for pixels in prefetched(task.decode, map(task.read, sample), self.settings.batch_size):
+                parts.append(self.prompted(shared, picked, pixels).cpu())
+                task.progress.advance("checking ToP", len(pixels))
+            features, rows = torch.cat(parts), (~held).nonzero()[:, 0]
+            head = fit_head(features[rows], targets[rows], rows % FOLDS, ~held[rows]).head
+            return F.cross_entropy(head.scores(features[held]), targets[held], reduction="none")
+
+        pool = losses(parameters["prompts"][matched])
+        fresh = losses(lesson.uniform(*parameters["prompts"].shape[1:]))
+        passed = equations.top(fresh, pool)
+        return Transfer(
+            passed=passed,
+            reason=f"The pool's prompt has {'a' if passed else 'no'} lower risk than a fresh one.",
+            matched_entry=matched + 1,
+            pool_risk=float(pool.mean()),
+            fresh_risk=float(fresh.mean()),
+            standard_error=equations.paired_standard_error(fresh, pool),
+        )
+
+
+RECIPE = CoenPaper

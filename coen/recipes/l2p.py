@@ -1,0 +1,47 @@
+"""L2P (Wang et al., 2022): a fixed pool, whose best-matching prompts join the input tokens."""
+
+from collections.abc import Sequence
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from coen.equations import similarity
+from coen.images import Pixels
+from coen.published.method import Lesson, LoopSettings, Method
+from coen.published.second_pass import second_pass
+from coen.published.state import Parameters, State
+from coen.report import Outcome
+
+POOL_SIZE = 10
+PICKED = 5
+
+
+class Settings(LoopSettings):
+    prompt_length: PositiveInt = 5
+    batch_size: PositiveInt = 16
+    rate: PositiveFloat = 0.001875
+    key_pull: NonNegativeFloat = 0.1
+
+
+class L2P(Method):
+    settings: Settings = Settings()
+
+    def begin(self, parameters: Parameters, lesson: Lesson) -> Outcome:
+        if "keys" not in parameters:
+            length = self.settings.prompt_length
+            parameters["keys"] = lesson.uniform(POOL_SIZE, self.width)
+            parameters["prompts"] = lesson.uniform(POOL_SIZE, length, self.width)
+        return super().begin(parameters, lesson)
+
+    def features(
+        self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool
+    ) -> tuple[Tensor, Tensor]:
+        cosines, entries = similarity(queries, parameters["keys"]).topk(PICKED)
+        inserted = parameters["prompts"][entries].flatten(1, 2)
+        return second_pass(self.backbone.vit, pixels, inserted)[:, 1:].mean(1), cosines.sum(1)
+
+    def pool(self, state: State) -> list[list[str]]:
+        return [sorted(state.summary.labels)] * POOL_SIZE
+
+
+RECIPE = L2P

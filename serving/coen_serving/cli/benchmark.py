@@ -1,0 +1,111 @@
+"""`coen benchmark`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from coen.defaults import DEFAULT_BACKBONE, DEFAULT_RECIPE, DEFAULT_TASKS
+from coen.errors import InvalidInputError
+from coen.recipes import RECIPES, check_recipe
+from coen.wording import count
+from coen_serving.cli import display
+from coen_serving.cli.common import AsJson, BackboneName, Device, Precise, Weights, show
+from coen_serving.cli.terminal import long_progress, say
+
+if TYPE_CHECKING:
+    from coen.benchmark.results import Result, Run
+
+app = typer.Typer()
+
+ORDER_FILE = "tasks.json"
+
+
+@app.command()
+def benchmark(
+    paths: Annotated[
+        list[Path],
+        Argument(exists=True, help="Folders or archives of labelled images, or a folder of them."),
+    ],
+    tasks: Annotated[int | None, Option(min=1, help=f"By default up to {DEFAULT_TASKS}.")] = None,
+    order: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="A JSON list of classes, or of tasks."),
+    ] = None,
+    shuffle: Annotated[bool, Option("--shuffle", help="Order the classes by the seed.")] = False,
+    images: Annotated[int | None, Option(min=1, help="Train on this many a class.")] = None,
+    test_images: Annotated[int | None, Option(min=1, help="Test on this many a class.")] = None,
+    seed: Annotated[list[int] | None, Option(min=0, help="Repeat it for several runs.")] = None,
+    recipe: Annotated[str, Option(help=f"One of {', '.join(RECIPES)}.")] = DEFAULT_RECIPE,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of the recipe.")
+    ] = None,
+    backbone: BackboneName = DEFAULT_BACKBONE,
+    weights: Weights = None,
+    device: Device = "auto",
+    precision: Precise = "auto",
+    out: Annotated[Path, Option(file_okay=False, help="For results.")] = Path("coen-benchmark"),
+    as_json: AsJson = False,
+) -> None:
+    """Run the class-incremental protocol, with no server. The same command resumes it."""
+    check_recipe(recipe)
+    if not all("=" in setting for setting in settings or ()):
+        raise InvalidInputError("Give each setting as --set NAME=VALUE.")
+    from coen.backbone import Backbone
+    from coen.benchmark import run
+    from coen.benchmark.plan import Plan, read_order
+
+    if not (order or tasks or shuffle or paths[1:]) and (paths[0] / ORDER_FILE).is_file():
+        order = paths[0] / ORDER_FILE
+    plan = Plan(
+        recipe=recipe,
+        settings=dict(setting.split("=", 1) for setting in settings or ()),
+        tasks=tasks,
+        order=read_order(order) if order else None,
+        shuffle=shuffle,
+        images=images,
+        test_images=test_images,
+        seeds=list(dict.fromkeys(seed or [0])),
+    )
+    vit = Backbone(backbone, weights=weights, device=device, precision=precision)
+    with long_progress() as on_progress:
+        result, folder = run.benchmark(paths, plan, vit, out, on_progress)
+    show(result, as_json, _table)
+    say(f"Wrote {folder / run.RESULT} and {folder / run.PLOT}.", error=True)
+
+
+def _table(result: "Result") -> None:
+    setup = result.setup
+    say(f"{setup.plan.recipe} on {setup.backbone.name}, {setup.device} ({setup.engine})")
+    for run in result.runs:
+        _run(run)
+    skipped = [*result.skipped, *(item for run in result.runs for item in run.skipped)]
+    display.skipped(list({item.name: item for item in skipped}.values()))
+    say("")
+    for title, name, scale, unit in (
+        ("Final accuracy", "final_accuracy", 100, "%"),
+        ("  by image", "image_accuracy", 100, "%"),
+        ("  by class", "balanced_accuracy", 100, "%"),
+        ("Average accuracy", "average_accuracy", 100, "%"),
+        ("Forgetting", "forgetting", 100, "points"),
+        ("Pool size", "pool_size", 1, ""),
+        ("Learning", "learning_seconds", 1, "s"),
+        ("Testing", "testing_seconds", 1, "s"),
+    ):
+        spread = f" ± {scale * getattr(result.deviation, name):.2f}" if result.deviation else ""
+        say(f"{title:<17}{scale * getattr(result, name):>9.2f}{spread} {unit}".rstrip())
+
+
+def _run(run: "Run") -> None:
+    say("")
+    say(f"Seed {run.seed}, {count(run.test_images, 'test image')}")
+    say("task  classes  images  ToP     pool  seconds  at first  at last  all so far")
+    for number, (task, row) in enumerate(zip(run.tasks, run.matrix, strict=True)):
+        top = {None: "-", True: "passed", False: "failed"}[task.transfer.passed]
+        say(
+            f"{number + 1:>4}  {len(task.classes):>7}  {task.images:>6}  {top:<6}  "
+            f"{task.pool_size:>4}  {task.seconds:>7.1f}  {row[-1]:>8.1%}  "
+            f"{run.matrix[-1][number]:>7.1%}  {sum(row) / len(row):>10.1%}"
+            + ("  (a server would hold it back)" if task.held_back else "")
+        )
