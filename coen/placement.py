@@ -1,5 +1,6 @@
 """Which pool entry takes each image of a task."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -22,8 +23,11 @@ class Placement:
     prompts: Prompts
     pool: Pool | None = None
 
-    def embed(self, reader: Reader, batch: Batch) -> Memory:
-        """What is kept of the batch, each image read under its entry's prompt."""
+    def embed(self, reader: Reader, batches: Iterable[Batch]) -> list[Memory]:
+        """What is kept of each batch, each image read under its entry's prompt."""
+        return [self._embed(reader, batch) for batch in batches]
+
+    def _embed(self, reader: Reader, batch: Batch) -> Memory:
         entries = torch.full((len(batch.examples),), self.destination)
         if self.pool:
             homes = [set(e.labels) if e.id in self.prompts else set() for e in self.pool.entries]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -28,11 +28,6 @@ class Batch:
     @property
     def queries(self) -> Tensor:
         return self.tokens.query.cpu()
-
-    @staticmethod
-    def join(batches: Sequence["Batch"]) -> "Batch":
-        examples = [example for batch in batches for example in batch.examples]
-        return Batch(examples, Tokens.join([batch.tokens for batch in batches]))
 
 
 class Task:

@@ -28,6 +28,11 @@ class Tokens:
             tuple(patches.index_select(0, rows) for patches in self.patches),
         )
 
+    def unbind(self) -> list["Tokens"]:
+        """A view of each image."""
+        columns = (x.split(1) for x in (self.query, self.state, *self.patches))
+        return [Tokens(query, state, tuple(x)) for query, state, *x in zip(*columns, strict=True)]
+
     @staticmethod
     def join(parts: Sequence["Tokens"]) -> "Tokens":
         return Tokens(

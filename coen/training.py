@@ -1,13 +1,15 @@
 """Training a prompt on cached tokens. The backbone never runs here."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from coen.head import class_means
-from coen.progress import Progress
+from coen.memory import number_labels
 from coen.prompt import Reader
-from coen.tokens import Tokens
+from coen.sample import Sample
 
 BATCH_SIZE = 32
 MIN_STEPS = 20
@@ -20,35 +22,31 @@ HEAD_SCALE = 16
 @torch.enable_grad()
 def train_prompt(
     reader: Reader,
-    tokens: Tokens,
-    targets: Tensor,
-    rows: Tensor,
-    *,
+    sample: Sample,
     start: Tensor,
     steps: int,
     generator: torch.Generator,
-    progress: Progress,
-    stage: str,
+    on_step: Callable[[], None],
 ) -> Tensor:
-    """Fits `start` to the images at `rows`, through a cosine head that is then thrown away."""
-    device = tokens.query.device
-    targets = targets.to(device)
-    centre = tokens.query[rows].mean(0)
-    head = F.normalize(class_means(tokens.query[rows], targets[rows]) - centre).requires_grad_()
+    """Fits `start` to the sample, through a cosine head that is then thrown away."""
+    device = sample.images[0].query.device
+    queries, targets = sample.queries.to(device), number_labels(sample.examples)[1].to(device)
+    centre = queries.mean(0)
+    head = F.normalize(class_means(queries, targets) - centre).requires_grad_()
     prompt = start.to(device, copy=True).requires_grad_()
     optimiser = torch.optim.Adam([{"params": [prompt]}, {"params": [head]}], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, [PROMPT_RATE, HEAD_RATE], total_steps=steps, pct_start=0.1
     )
 
-    epochs = steps * BATCH_SIZE // len(rows) + 1
-    order = torch.cat([rows[torch.randperm(len(rows), generator=generator)] for _ in range(epochs)])
+    epochs = steps * BATCH_SIZE // len(targets) + 1
+    order = torch.cat([torch.randperm(len(targets), generator=generator) for _ in range(epochs)])
     for batch in order.split(BATCH_SIZE)[:steps]:
-        features = reader.features(tokens[batch], prompt)
+        features = reader.features(sample.batch(batch.tolist()).tokens, prompt)
         logits = HEAD_SCALE * F.normalize(features - centre) @ F.normalize(head).T
         optimiser.zero_grad()
         torch.autograd.backward(F.cross_entropy(logits, targets[batch]))
         optimiser.step()
         schedule.step()
-        progress.advance(stage, 1)
+        on_step()
     return prompt.detach().cpu()

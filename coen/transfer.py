@@ -10,7 +10,7 @@ from coen.head import class_means, held_out, unit
 from coen.memory import Memory, number_labels
 from coen.pool import fit_pool
 from coen.report import Transfer
-from coen.task import Batch
+from coen.sample import Sample
 
 TIE_STANDARD_ERRORS = 2
 TIE_RISK = 0.02
@@ -33,7 +33,7 @@ def check(memory: Memory, joined: Memory, fresh_features: Tensor, held: Tensor) 
     return result.model_copy(update={"matched_entry": int(joined.entries.mode()[0])})
 
 
-def key_distance(entry: Memory | Batch, task: Memory | Batch) -> float:
+def key_distance(entry: Memory | Sample, task: Memory | Sample) -> float:
     """At most 1 where the task's queries lie near the entry's key.
 
     Measured against the images' own spread, so it needs no threshold for each backbone.

@@ -58,8 +58,10 @@ def _quantised(
         raise InvalidInputError(
             "int8 needs an x86 CPU with VNNI, and a ViT with LayerNorm and GELU. Use auto."
         )
-    is_faster = prefers_int8() and (vit.embed_dim >= MIN_INT8_WIDTH or dtype == torch.float32)
-    if precision == "int8" or (precision == "auto" and is_possible and is_faster):
+    is_faster = vit.embed_dim >= MIN_INT8_WIDTH or dtype == torch.float32
+    if precision == "int8" or (
+        precision == "auto" and is_possible and is_faster and prefers_int8()
+    ):
         ranges, drift = calibrate(vit, weights_sha256)
         if precision == "int8" or drift <= MAX_DRIFT:
             return int8.quantise(vit, ranges, dtype)

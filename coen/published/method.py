@@ -38,7 +38,7 @@ class LoopSettings(RecipeSettings):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class ReadTask:
     """A task whose images have been through the backbone once."""
 
     task: Task
@@ -65,14 +65,14 @@ class Method(ABC):
     ) -> tuple[Tensor, Tensor]:
         """What the head reads, `[images, width]`, and each image's Σ cos(query, chosen keys)."""
 
-    def begin(self, parameters: Parameters, lesson: Lesson) -> Outcome:
+    def begin(self, parameters: Parameters, read: ReadTask) -> Outcome:
         """Adds to `parameters` the prompts and keys that a task starts from."""
         return Outcome(transfer=NO_TOP)
 
     def step(self, parameters: Parameters, optimiser: torch.optim.Optimizer) -> None:
         optimiser.step()
 
-    def finish(self, state: State, lesson: Lesson) -> Parameters:
+    def finish(self, state: State, read: ReadTask) -> Parameters:
         """What to keep after training, in place of or beside the trained parameters."""
         return {}
 
@@ -90,7 +90,7 @@ class Method(ABC):
         outcome = Outcome(transfer=Transfer(passed=None, reason="The task holds no new image."))
         if queries:
             seed = self.settings.seed + len(state.examples)
-            lesson = Lesson(task, torch.cat(queries), torch.Generator().manual_seed(seed))
+            read = ReadTask(task, torch.cat(queries), torch.Generator().manual_seed(seed))
             taught, _ = number_labels(task.learnt)
             if len(taught) < 2 and self.settings.epochs:
                 raise InvalidInputError(
@@ -98,12 +98,12 @@ class Method(ABC):
                     f"images of at least two. This one has only {taught[0]!r}."
                 )
             parameters, labels = dict(state.parameters), state.labels_after(taught)
-            outcome = self.begin(parameters, lesson)
-            self._grow_head(parameters, len(labels), lesson.generator)
+            outcome = self.begin(parameters, read)
+            self._grow_head(parameters, len(labels), read.generator)
             rows = {label: labels.index(label) for label in taught}
             parameters = self._train(parameters, task, rows, random.Random(seed))
-            state = state.adding(task.learnt, lesson.queries, parameters)
-            state.parameters.update(self.finish(state, lesson))
+            state = state.adding(task.learnt, read.queries, parameters)
+            state.parameters.update(self.finish(state, read))
         return Learnt(state.to_files(), state.assessment(self.pool(state)), {}, None), outcome
 
     def _grow_head(self, parameters: Parameters, labels: int, generator: torch.Generator) -> None:

@@ -9,7 +9,7 @@ from coen import equations
 from coen.head import FOLDS, class_means, fit_head, held_out
 from coen.memory import number_labels
 from coen.prefetch import prefetched
-from coen.published.method import Lesson
+from coen.published.method import ReadTask
 from coen.published.state import Parameters
 from coen.recipes import dualprompt
 from coen.report import Enhancement, Outcome, Transfer
@@ -28,12 +28,12 @@ class CoenPaper(dualprompt.DualPrompt):
     def first_outcome(self) -> Outcome:
         return Outcome(transfer=Transfer(passed=None, reason="The pool has no prompt to test yet."))
 
-    def next_entry(self, parameters: Parameters, lesson: Lesson) -> tuple[Tensor, Tensor, Outcome]:
+    def next_entry(self, parameters: Parameters, read: ReadTask) -> tuple[Tensor, Tensor, Outcome]:
         keys, prompts = parameters["keys"], parameters["prompts"]
-        _, targets = number_labels(lesson.task.learnt)
-        w = equations.relevance(keys, class_means(lesson.queries, targets))
+        _, targets = number_labels(read.task.learnt)
+        w = equations.relevance(keys, class_means(read.queries, targets))
         matched = int(w.argmax())
-        result = self._check(parameters, matched, lesson)
+        result = self._check(parameters, matched, read)
         if result.passed is not False:
             return keys[matched], prompts[matched], Outcome(transfer=result)
         rho, shares = equations.least_relevant(w, self.settings.h)
@@ -42,9 +42,9 @@ class CoenPaper(dualprompt.DualPrompt):
         return key, prompt, Outcome(transfer=result, enhancement=enhancement)
 
     @torch.no_grad()
-    def _check(self, parameters: Parameters, matched: int, lesson: Lesson) -> Transfer:
+    def _check(self, parameters: Parameters, matched: int, read: ReadTask) -> Transfer:
         """ToP on the task's images alone, with the same head fitted under each prompt."""
-        task, device = lesson.task, self.backbone.device
+        task, device = read.task, self.backbone.device
         sample = task.learnt[: self.settings.trial_images]  # Its labels take turns.
         _, targets = number_labels(sample)
         if int((held := held_out(targets)).sum()) < 2:
@@ -62,7 +62,7 @@ class CoenPaper(dualprompt.DualPrompt):
             return F.cross_entropy(head.scores(features[held]), targets[held], reduction="none")
 
         pool = losses(parameters["prompts"][matched])
-        fresh = losses(lesson.uniform(*parameters["prompts"].shape[1:]))
+        fresh = losses(read.uniform(*parameters["prompts"].shape[1:]))
         passed = equations.top(fresh, pool)
         return Transfer(
             passed=passed,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from coen.equations import similarity
 from coen.images import Pixels
-from coen.published.method import NO_TOP, Lesson, LoopSettings, Method
+from coen.published.method import NO_TOP, LoopSettings, Method, ReadTask
 from coen.published.second_pass import second_pass
 from coen.published.state import Parameters, State
 from coen.report import Outcome
@@ -25,24 +25,24 @@ class Settings(LoopSettings):
 class DualPrompt(Method):
     settings: Settings = Settings()
 
-    def begin(self, parameters: Parameters, lesson: Lesson) -> Outcome:
+    def begin(self, parameters: Parameters, read: ReadTask) -> Outcome:
         if "keys" in parameters:
-            key, prompt, outcome = self.next_entry(parameters, lesson)
+            key, prompt, outcome = self.next_entry(parameters, read)
             parameters["keys"] = torch.cat([parameters["keys"], key[None]])
             parameters["prompts"] = torch.cat([parameters["prompts"], prompt[None]])
         else:
             length, outcome = self.settings.prompt_length, self.first_outcome()
-            parameters["shared"] = lesson.uniform(SHARED_BLOCKS, 2, SHARED_LENGTH, self.width)
-            parameters["keys"] = lesson.uniform(1, self.width)
-            parameters["prompts"] = lesson.uniform(1, PICKED_BLOCKS, 2, length, self.width)
+            parameters["shared"] = read.uniform(SHARED_BLOCKS, 2, SHARED_LENGTH, self.width)
+            parameters["keys"] = read.uniform(1, self.width)
+            parameters["prompts"] = read.uniform(1, PICKED_BLOCKS, 2, length, self.width)
         return outcome.model_copy(update={"trained_entry": len(parameters["keys"])})
 
     def first_outcome(self) -> Outcome:
         return Outcome(transfer=NO_TOP)
 
-    def next_entry(self, parameters: Parameters, lesson: Lesson) -> tuple[Tensor, Tensor, Outcome]:
+    def next_entry(self, parameters: Parameters, read: ReadTask) -> tuple[Tensor, Tensor, Outcome]:
         """The key and the prompt that a later task starts from."""
-        return lesson.uniform(self.width), parameters["prompts"][-1], Outcome(transfer=NO_TOP)
+        return read.uniform(self.width), parameters["prompts"][-1], Outcome(transfer=NO_TOP)
 
     def features(
         self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from coen.equations import similarity
 from coen.images import Pixels
-from coen.published.method import Lesson, LoopSettings, Method
+from coen.published.method import LoopSettings, Method, ReadTask
 from coen.published.second_pass import second_pass
 from coen.published.state import Parameters, State
 from coen.report import Outcome
@@ -26,12 +26,12 @@ class Settings(LoopSettings):
 class L2P(Method):
     settings: Settings = Settings()
 
-    def begin(self, parameters: Parameters, lesson: Lesson) -> Outcome:
+    def begin(self, parameters: Parameters, read: ReadTask) -> Outcome:
         if "keys" not in parameters:
             length = self.settings.prompt_length
-            parameters["keys"] = lesson.uniform(POOL_SIZE, self.width)
-            parameters["prompts"] = lesson.uniform(POOL_SIZE, length, self.width)
-        return super().begin(parameters, lesson)
+            parameters["keys"] = read.uniform(POOL_SIZE, self.width)
+            parameters["prompts"] = read.uniform(POOL_SIZE, length, self.width)
+        return super().begin(parameters, read)
 
     def features(
         self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool

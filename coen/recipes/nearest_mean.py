@@ -3,7 +3,7 @@
 from typing import Literal
 
 from coen.head import unit
-from coen.published.method import Lesson, LoopSettings
+from coen.published.method import LoopSettings, ReadTask
 from coen.published.state import Parameters, State
 from coen.recipes.linear import Linear
 
@@ -15,7 +15,7 @@ class Settings(LoopSettings):
 class NearestMean(Linear):
     settings: Settings = Settings()
 
-    def finish(self, state: State, lesson: Lesson) -> Parameters:
+    def finish(self, state: State, read: ReadTask) -> Parameters:
         return {"weight": unit(state.query_sums)}
 
 

@@ -7,8 +7,8 @@ import pytest
 from benchmarks.harness import Labelled
 from coen import Model
 from coen.errors import ConflictError, InvalidInputError, NotFoundError
+from coen.lesson import Settings
 from coen.memory import Memory
-from coen.recipes.coen import Settings
 from tests.samples import accuracy, as_files, data_of, digits, patches, write_folder
 
 SCENES = ["sky", "pagoda", "trees", "petals"]
