@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from coen.head import unit
 from coen.memory import Example, rows_by
 
 NEAR_SHARE = 0.25
@@ -28,7 +28,7 @@ def group_near_duplicates(
     for rows in rows_by([example.label for example in examples]).values():
         if rows[-1] < known:
             continue
-        x = F.normalize(queries[rows].float())
+        x = unit(queries[rows])
         radius = max(ALWAYS_NEAR, NEAR_SHARE * 2 * float(x.var(0, correction=0).sum()))
         numbers = groups[rows[rows < known]].tolist()
         free = max(numbers, default=-1) + 1

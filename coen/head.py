@@ -65,6 +65,17 @@ def held_out(targets: Tensor) -> Tensor:
     return rank % 4 == 2
 
 
+def gram(x: Tensor) -> Tensor:
+    """xᵀx. NumPy sees that the product is symmetric, and does half the work."""
+    return torch.from_numpy((array := x.numpy()).T @ array)
+
+
+def shrunk(covariance: Tensor) -> Tensor:
+    halfway = covariance / 2
+    halfway.diagonal().add_(covariance.diagonal().mean() / 2)
+    return halfway
+
+
 def lda(means: Tensor, counts: Tensor, scatter: Tensor) -> Head:
     """score_c = xᵀS⁻¹m_c − ½ m_cᵀS⁻¹m_c + tr(S⁻¹Σ) / 2n_c, with S = ½Σ + ½ mean(diag Σ) I.
 
@@ -73,9 +84,7 @@ def lda(means: Tensor, counts: Tensor, scatter: Tensor) -> Head:
     width, freedom = len(scatter), int((counts - 1).clamp(min=0).sum())
     covariance = scatter.double() / (freedom + PRIOR_IMAGES)
     covariance.diagonal().add_(PRIOR_IMAGES * PRIOR_SPREAD / width / (freedom + PRIOR_IMAGES))
-    shrunk = covariance / 2
-    shrunk.diagonal().add_(covariance.diagonal().mean() / 2)
-    precision = torch.cholesky_inverse(torch.linalg.cholesky(shrunk))
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(shrunk(covariance)))
     # S was fitted to these very images, so their tr(S⁻¹Σ) is too small, by far when they are few.
     # Sherman–Morrison gives it as if each had been left out.
     seen = (precision * scatter).sum() / max(freedom, 1)
@@ -101,8 +110,7 @@ def fit_head(features: Tensor, targets: Tensor, folds: Tensor, fair: Tensor) -> 
     for mask in masks:
         residuals = x[mask].sub_(means[targets[mask]])
         pulls.append(torch.zeros_like(means).index_add_(0, targets[mask], residuals))
-        # NumPy sees that the product is symmetric, and does half the work.
-        scatters.append(torch.from_numpy((array := residuals.numpy()).T @ array))
+        scatters.append(gram(residuals))
     scatter = torch.stack(scatters).sum(0)
     head = lda(means, counts, scatter)
 
@@ -120,12 +128,12 @@ def fit_head(features: Tensor, targets: Tensor, folds: Tensor, fair: Tensor) -> 
 
     # What suited held-out images of several domains, from 1 to 50 images a class.
     prior = 0.1 / (1 + 16 * (1 / counts).mean().item())
-    sharpness = prior * _best_factor(prior * torch.cat(logits), torch.cat(truths))
+    sharpness = prior * best_factor(prior * torch.cat(logits), torch.cat(truths))
     sharp, *others = (Head(h.weight * sharpness, h.bias * sharpness) for h in (head, *without))
     return Fit(sharp, others)
 
 
-def _best_factor(logits: Tensor, targets: Tensor) -> float:
+def best_factor(logits: Tensor, targets: Tensor) -> float:
     """The factor on `logits` of least loss. It stays near 1 unless many images say otherwise."""
 
     def loss(eighths: int) -> float:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -10,8 +10,9 @@ from torch import Tensor
 from coen.assessment import assess, old_confidence
 from coen.classifier import PoolClassifier
 from coen.duplicates import group_near_duplicates
+from coen.expert import Expert
 from coen.memory import Example, Memory
-from coen.pool import Pool, fit_pool
+from coen.pool import Pool, fit_pool, with_experts
 from coen.recipe import Files, Learnt
 from coen.report import Dropped
 from coen.store.records import Record
@@ -31,6 +32,8 @@ class Knowledge:
     prompts: Mapping[int, Tensor]
     dropped: frozenset[str]
     """Fingerprints of the images that this version or an ancestor dropped, for a purge to find."""
+    experts: Mapping[int, Expert] = field(default_factory=dict)
+    """As they were read from a version, by entry. They only save its child a refit."""
 
     @staticmethod
     def empty(width: int) -> "Knowledge":
@@ -38,8 +41,10 @@ class Knowledge:
 
     @staticmethod
     def from_files(files: Files) -> "Knowledge":
-        prompts = {e.id: e.prompt for e in Pool.from_files(files).entries if e.prompt is not None}
-        return Knowledge(Memory.from_files(files), prompts, read_dropped(files))
+        entries = Pool.from_files(files).entries
+        prompts = {e.id: e.prompt for e in entries if e.prompt is not None}
+        experts = {e.id: e.expert for e in entries if e.expert}
+        return Knowledge(Memory.from_files(files), prompts, read_dropped(files), experts)
 
     def adding(self, added: Memory, prompts: Mapping[int, Tensor]) -> "Knowledge":
         """An image that is added again replaces what was held of it."""
@@ -82,6 +87,7 @@ class Knowledge:
         pool, without = fit_pool(memory, self.prompts)
         trial = run_trial(memory, without, parent.memory)
         familiarity = torch.maximum(trial.own_cosine, trial.other_cosine)[trial.possible]
+        pool = with_experts(pool, memory, parent.experts)
         classifier = PoolClassifier.fit(pool, memory, familiarity)
 
         gone = parent.memory[~parent.memory.among(memory.examples)]

@@ -43,7 +43,7 @@ class Settings(RecipeSettings):
     """A task with no more labels teaches a prompt too little for it to last."""
     correction_images: NonNegativeInt = 16
     """A task of at most this many is a correction: its very images get the labels it gave."""
-    token_cache_bytes: PositiveInt = 2 * 2**30
+    token_cache_bytes: PositiveInt = 3 * 2**30
     """A larger task trains on a sample of this size."""
     pool: Literal["top", "no-prompts", "one-prompt", "every-task"] = "top"
     """When the pool grows. All but `top` are ablations."""

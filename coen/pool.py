@@ -1,13 +1,14 @@
 """The prompt pool, and how it answers: P(label) = Σ_e P(e | query) · P(label | e, feature)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import safetensors.torch
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from coen.expert import Expert, fit_expert
 from coen.head import Head, fit_head, unit
 from coen.memory import Memory, number_labels
 from coen.store.records import Record
@@ -27,6 +28,11 @@ class Entry:
     prompt: Tensor | None
     labels: list[str]
     head: Head
+    expert: Expert | None = None
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        linear = self.head.probabilities(features)
+        return self.expert.refined(linear, self.labels, features) if self.expert else linear
 
 
 class _EntryRecord(BaseModel):
@@ -77,7 +83,7 @@ class Pool:
         for row in torch.isin(self.ids, chosen).nonzero()[:, 0].tolist():
             entry = self.entries[row]
             images, slots = (chosen == entry.id).nonzero(as_tuple=True)
-            within = entry.head.probabilities(features[images, slots])
+            within = entry.probabilities(features[images, slots])
             pairs = (self._pair_entry == row).nonzero()[:, 0]
             joint[images[:, None], pairs] = mass[images, row, None] * within
         return _sum_by(joint, self._pair_label)
@@ -96,6 +102,8 @@ class Pool:
             files[f"heads/{entry.id}.safetensors"] = entry.head.to_bytes()
             if entry.prompt is not None:
                 files[f"prompts/{entry.id}.safetensors"] = _pack(entry.prompt)
+            if entry.expert:
+                files |= entry.expert.to_files(entry.id)
         return files
 
     @staticmethod
@@ -108,6 +116,7 @@ class Pool:
                 _unpack(files[f"prompts/{record.id}.safetensors"]) if record.has_prompt else None,
                 record.labels,
                 Head.from_bytes(files[f"heads/{record.id}.safetensors"]),
+                Expert.from_files(files, record.id),
             )
             for record, key in zip(records, _unpack(files["keys.safetensors"]), strict=True)
         ]
@@ -129,6 +138,14 @@ def fit_pool(memory: Memory, prompts: Prompts) -> tuple[Pool, list[Pool]]:
     router = fit_head(memory.queries, pairs, memory.folds, torch.ones_like(memory.trained_on))
     whole, *without = map(Pool, zip(*entries, strict=True), (router.head, *router.without))
     return whole, without
+
+
+def with_experts(pool: Pool, memory: Memory, earlier: Mapping[int, Expert]) -> Pool:
+    entries = [
+        replace(entry, expert=fit_expert(memory.of_entry(entry.id), earlier.get(entry.id)))
+        for entry in pool.entries
+    ]
+    return Pool(entries, pool.router)
 
 
 def _sum_by(probabilities: Tensor, groups: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Training a prompt on cached tokens. The backbone never runs here."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -10,6 +11,7 @@ from coen.head import class_means
 from coen.memory import number_labels
 from coen.prompt import Reader
 from coen.sample import Sample
+from coen.tokens import Tokens
 
 BATCH_SIZE = 32
 MIN_STEPS = 20
@@ -17,6 +19,7 @@ MIN_STEPS = 20
 PROMPT_RATE = 0.02
 HEAD_RATE = 0.002
 HEAD_SCALE = 16
+PATCH_SHARE = 0.4
 
 
 @torch.enable_grad()
@@ -42,7 +45,7 @@ def train_prompt(
     epochs = steps * BATCH_SIZE // len(targets) + 1
     order = torch.cat([torch.randperm(len(targets), generator=generator) for _ in range(epochs)])
     for batch in order.split(BATCH_SIZE)[:steps]:
-        features = reader.features(sample.batch(batch.tolist()).tokens, prompt)
+        features = reader.features(_thinned(sample.batch(batch.tolist()).tokens, generator), prompt)
         logits = HEAD_SCALE * F.normalize(features - centre) @ F.normalize(head).T
         optimiser.zero_grad()
         torch.autograd.backward(F.cross_entropy(logits, targets[batch]))
@@ -50,3 +53,12 @@ def train_prompt(
         schedule.step()
         on_step()
     return prompt.detach().cpu()
+
+
+def _thinned(tokens: Tokens, generator: torch.Generator) -> Tokens:
+    """A random share of each block's patches: an augmentation that needs no backbone pass."""
+    count = tokens.patches[0].shape[1]
+    kept = torch.rand(len(tokens.patches), count, generator=generator).argsort()
+    kept = kept[:, : math.ceil(PATCH_SHARE * count)].to(tokens.query.device)
+    patches = tuple(x.index_select(1, own) for x, own in zip(tokens.patches, kept, strict=True))
+    return Tokens(tokens.query, tokens.state, patches)

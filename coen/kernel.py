@@ -1,0 +1,95 @@
+"""The head for labels with many images: ridge regression under a Gaussian kernel."""
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coen.head import best_factor, class_means, gram, shrunk, unit
+
+LANDMARKS = 5000
+"""Images are compared with this many of them (Nyström's method), which bounds time and size."""
+PENALTY = 0.3
+SHARPNESS = 2
+"""Where the search for the softmax's temperature starts."""
+SCORE_NOISE = 0.05
+_JITTER = 0.01
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class KernelHead:
+    """k(x, y) = exp(cos(x, y) − 1), between centred and whitened features."""
+
+    mean: Tensor
+    whitening: Tensor
+    landmarks: Tensor
+    """`[landmarks, width]`, whitened."""
+    weight: Tensor
+    """`[classes, landmarks]`."""
+    bias: Tensor
+    sharpness: Tensor
+    counts: Tensor
+    """Of each class's images. Dividing by them gives a small class the same prior as a large."""
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        cosines = unit((unit(features) - self.mean) @ self.whitening) @ self.landmarks.T
+        # The sum over landmarks cancels so much that in fp32 it would vary with the batch.
+        scores = F.linear((cosines.double() - 1).exp(), self.weight, self.bias)
+        return (self.sharpness * _logits(scores) - self.counts.log()).softmax(-1)
+
+    def to_bytes(self) -> bytes:
+        tensors = {x.name: getattr(self, x.name).float().contiguous() for x in fields(self)}
+        return safetensors.torch.save(tensors | {"landmarks": self.landmarks.half()})
+
+    @staticmethod
+    @lru_cache(maxsize=4)  # The versions that share a head then share its memory.
+    def from_bytes(data: bytes) -> "KernelHead":
+        tensors = {name: x.float() for name, x in safetensors.torch.load(data).items()}
+        weight, bias = tensors.pop("weight").double(), tensors.pop("bias").double()
+        return KernelHead(**tensors, weight=weight, bias=bias)
+
+
+def fit_kernel_head(features: Tensor, targets: Tensor, held: Tensor) -> KernelHead:
+    """The first images are the landmarks. The temperature suits `held` when it is held out."""
+    x = unit(features)
+    mean = x.mean(0)
+    covariance = gram(x - class_means(x, targets)[targets]).double() / len(x)
+    covariance.diagonal().add_(1e-9)  # Copies of one image have no spread.
+    whitening = torch.linalg.inv(torch.linalg.cholesky(shrunk(covariance))).T.float()
+    x = unit(x.sub_(mean) @ whitening)
+    landmarks = x[:LANDMARKS].half().float()
+    among = (landmarks @ landmarks.T).sub_(1).exp_()
+    centre, counts = among.mean(0), targets.bincount()
+
+    def lifted(rows: Tensor) -> Tensor:
+        """With a last column of ones. Centring keeps the Gram matrix within fp32's precision."""
+        return F.pad((x[rows] @ landmarks.T).sub_(1).exp_().sub_(centre), (0, 1), value=1)
+
+    among.diagonal().add_(_JITTER)
+    left = F.pad(among.double().mul_(PENALTY), (0, 1, 0, 1))
+    right = left.new_zeros(len(left), len(counts))
+
+    def solved_with(mask: Tensor) -> Tensor:
+        """Adds these images to the normal equations."""
+        for rows in mask.nonzero()[:, 0].split(_ROWS_AT_ONCE):
+            z = lifted(rows)
+            left.add_(gram(z))
+            right.add_(z.new_zeros(len(counts), len(left)).index_add_(0, targets[rows], z).T)
+        return torch.cholesky_solve(right, torch.linalg.cholesky(left))
+
+    rows = held.nonzero()[:_ROWS_AT_ONCE, 0]
+    logits = SHARPNESS * _logits(lifted(rows) @ solved_with(~held).float())
+    sharpness = torch.tensor(SHARPNESS * best_factor(logits, targets[rows]))
+    solution = solved_with(held)
+    weight = solution[:-1].T
+    bias = solution[-1] - weight @ centre.double()
+    return KernelHead(mean, whitening, landmarks, weight, bias, sharpness, counts.float())
+
+
+def _logits(scores: Tensor) -> Tensor:
+    """Ridge estimates probabilities, but with noise that takes some below zero."""
+    return F.softplus(scores / SCORE_NOISE).clamp(min=1e-30).log()
