@@ -33,7 +33,7 @@ class KernelHead:
     bias: Tensor
     sharpness: Tensor
     counts: Tensor
-    """Of each class's images. Dividing by them gives a small class the same prior as a large."""
+    """Each class's images, to divide by: weights alone leave a kernel partial to large classes."""
 
     def probabilities(self, features: Tensor) -> Tensor:
         cosines = unit((unit(features) - self.mean) @ self.whitening) @ self.landmarks.T
@@ -64,6 +64,7 @@ def fit_kernel_head(features: Tensor, targets: Tensor, held: Tensor) -> KernelHe
     landmarks = x[:LANDMARKS].half().float()
     among = (landmarks @ landmarks.T).sub_(1).exp_()
     centre, counts = among.mean(0), targets.bincount()
+    roots = (len(x) / len(counts) / counts).sqrt()[targets, None]  # Every class weighs the same.
 
     def lifted(rows: Tensor) -> Tensor:
         """With a last column of ones. Centring keeps the Gram matrix within fp32's precision."""
@@ -76,9 +77,9 @@ def fit_kernel_head(features: Tensor, targets: Tensor, held: Tensor) -> KernelHe
     def solved_with(mask: Tensor) -> Tensor:
         """Adds these images to the normal equations."""
         for rows in mask.nonzero()[:, 0].split(_ROWS_AT_ONCE):
-            z = lifted(rows)
+            z = lifted(rows).mul_(roots[rows])
             left.add_(gram(z))
-            right.add_(z.new_zeros(len(counts), len(left)).index_add_(0, targets[rows], z).T)
+            right.T.index_add_(0, targets[rows], z.mul_(roots[rows]).double())
         return torch.cholesky_solve(right, torch.linalg.cholesky(left))
 
     rows = held.nonzero()[:_ROWS_AT_ONCE, 0]
