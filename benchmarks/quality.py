@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.harness import Labelled
+from coen.benchmark.results import calibration_error
 from coen_client import Client, wire
-
-BINS = 15
 
 
 @dataclass(frozen=True)
@@ -27,20 +26,13 @@ def ask(client: Client, images: Sequence[Labelled], version: int | None = None) 
     return [Answered(x.label, p) for x, p in zip(images, predictions, strict=True)]
 
 
-def calibration_error(answers: Sequence[Answered]) -> float:
-    """The gap between confidence and accuracy, averaged over bins of equal width."""
-    confidences = np.array([x.prediction.confidence for x in answers])
-    gaps = confidences - [x.is_right for x in answers]
-    sums, _ = np.histogram(confidences, BINS, (0, 1), weights=gaps)
-    return float(np.abs(sums).sum() / len(answers))
-
-
 def summary(answers: Sequence[Answered], version: wire.VersionDetail) -> str:
+    error = calibration_error([(x.prediction.confidence, x.is_right) for x in answers])
     truths = {x.truth for x in answers}
     rated = [x.accuracy for x in version.report.assessment.labels if x.label in truths]
     return (
         f"{np.mean([x.is_right for x in answers]):.2%} of {len(answers)}, "
         f"reported {np.mean([x for x in rated if x is not None]):.1%}, "
-        f"calibration error {calibration_error(answers):.3f}, "
+        f"calibration error {error:.3f}, "
         f"unknown {np.mean([x.prediction.unknown for x in answers]):.1%}"
     )

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Self
 
+import numpy as np
 from pydantic import BaseModel
 
 from coen.benchmark.plan import Plan, PlannedTask
+from coen.errors import InvalidInputError
 from coen.report import Outcome, Skipped
 from coen.store.records import BackboneRecord, Manifest
+
+CALIBRATION_BINS = 15
 
 
 class Tally(BaseModel):
@@ -17,6 +21,8 @@ class Tally(BaseModel):
     images: int = 0
     right: dict[int, int] = {}
     """By task, counted from 0: how many the version after it got right."""
+    verdicts: list[tuple[float, bool]] = []
+    """The last version's confidence in each image, and whether it was right."""
     skipped: list[Skipped] = []
     seconds: float = 0
 
@@ -43,6 +49,7 @@ class Figures(BaseModel):
     """After the last task, over all test images."""
     balanced_accuracy: float
     """After the last task, the mean over classes."""
+    calibration_error: float
     pool_size: float
     learning_seconds: float
     testing_seconds: float
@@ -66,8 +73,11 @@ class Run(Figures):
     ) -> Self:
         def accuracy(labels: Sequence[str], after: int) -> float:
             right = sum(tallies[label].right.get(after, 0) for label in labels)
-            return right / max(sum(tallies[label].images for label in labels), 1)
+            return right / sum(tallies[label].images for label in labels)
 
+        for number, task in enumerate(tasks, start=1):
+            if not any(tallies[label].images for label in task.classes):
+                raise InvalidInputError(f"No test image of task {number} can be read.")
         last = len(tasks) - 1
         matrix = [[accuracy(x.classes, i) for x in tasks[: i + 1]] for i in range(len(tasks))]
         reports = [version.report for version in versions]
@@ -79,6 +89,9 @@ class Run(Figures):
             forgetting=forgetting(matrix),
             image_accuracy=accuracy(list(tallies), last),
             balanced_accuracy=fmean(accuracy([x], last) for x in tallies if tallies[x].images),
+            calibration_error=calibration_error(
+                [x for own in tallies.values() for x in own.verdicts]
+            ),
             pool_size=versions[-1].pool_size,
             learning_seconds=sum(report.seconds for report in reports),
             testing_seconds=sum(tally.seconds for tally in tallies.values()),
@@ -98,6 +111,13 @@ def forgetting(matrix: Sequence[Sequence[float]]) -> float:
     *earlier, final = matrix
     drops = [max(row[task] for row in earlier[task:]) - final[task] for task in range(len(earlier))]
     return fmean(drops) if drops else 0
+
+
+def calibration_error(verdicts: Sequence[tuple[float, bool]]) -> float:
+    """The gap between confidence and accuracy, averaged over bins of equal width."""
+    confidences, right = np.array(verdicts).T
+    sums, _ = np.histogram(confidences, CALIBRATION_BINS, (0, 1), weights=confidences - right)
+    return float(np.abs(sums).sum() / len(verdicts))
 
 
 class Setup(BaseModel):

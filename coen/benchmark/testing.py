@@ -21,7 +21,7 @@ def tally(
     files: Sequence[File],
     on_done: Callable[[int], None],
 ) -> Tally:
-    """`classifiers` are by task. None of them is told which task the label belongs to."""
+    """`classifiers` are by task, in order. None of them is told which task the label belongs to."""
     result, started = Tally(right=dict.fromkeys(classifiers, 0)), time.monotonic()
 
     def decode(item: tuple[File, bytes]) -> Pixels | Skipped:
@@ -39,6 +39,7 @@ def tally(
                 questions = [Question(image, classifier, top_k=1) for image in pixels]
                 answers = predict(backbone.reader, tokens, questions)
                 result.right[task] += sum(answer.label == label for answer in answers)
+            result.verdicts += [(answer.confidence, answer.label == label) for answer in answers]
         on_done(len(batch))
     result.seconds = time.monotonic() - started
     return result

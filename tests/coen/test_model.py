@@ -62,22 +62,60 @@ def test_a_model_can_start_from_one_image(model, teach):
     assert accuracy(model.classify(data_of(unseen)), unseen) == 1
 
 
+def hurried(model, **settings):
+    steps = {"max_steps": 20, "trial_steps": 20}
+    model.runtime.recipe("coen").settings = Settings(**steps, **settings)
+
+
 def test_tiny_tasks_add_up_to_a_trained_prompt(model, teach):
-    reports = [teach(digits(label, 10)).report for label in "012345"]
-    assert [report.trained_entry for report in reports] == [None, None, None, 1, None, None]
-    assert entry_labels(model) == {1: list("012345")}
+    hurried(model)
+    reports = [teach(digits(label, 10)).report for label in "0123"]
+    assert [report.trained_entry for report in reports] == [None, None, None, 1]
+    assert teach(digits("4", 3)).report.trained_entry is None
+    assert teach(digits("5", 17)).report.trained_entry == 2  # The entry outgrew its prompt.
+    assert entry_labels(model) == {2: list("012345")}
     memory = memory_of(model)
     assert len({example.sha256 for example in memory.examples}) == len(memory) == 60
 
 
+def test_narrow_tasks_renew_their_prompt_until_a_wide_one_closes_the_entry(model, teach):
+    hurried(model, min_images=12)
+    for labels in ("01", "23"):
+        teach(digits(labels, 6))
+    assert entry_labels(model) == {2: list("0123")}
+    teach(digits("0123", 4, start=6))
+    (closed,) = entry_labels(model)
+    teach(digits("01", 8, start=10))
+    assert closed in entry_labels(model)
+    assert len(memory_of(model)) == 56
+
+
+@pytest.mark.parametrize(
+    ("settings", "entries"),
+    [
+        ({"pool": "no-prompts"}, [0]),
+        ({"pool": "one-prompt"}, [1]),
+        ({"pool": "every-task"}, [1, 2]),
+        ({"enhance": False}, [1, 2]),
+    ],
+)
+def test_ablations(settings, entries, model, teach):
+    hurried(model, min_images=6, **settings)
+    teach(digits("01", 3))
+    report = teach(patches(["sky", "trees"], 3)).report
+    assert (list(entry_labels(model)), report.enhancement) == (entries, None)
+    assert report.transfer.passed is (False if "enhance" in settings else None)
+
+
 def test_a_large_task_takes_in_the_tiny_one_before_it(model, teach):
+    hurried(model)
     teach(digits("01", 5))
     teach(digits("234", 20))
     assert entry_labels(model) == {1: list("01234")}
 
 
 def test_a_task_past_the_token_cache_trains_on_a_sample_and_keeps_all(model, teach):
-    model.runtime.recipe("coen").settings = Settings(token_cache_bytes=48 * 6 * 196 * 192 * 4)
+    hurried(model, token_cache_bytes=48 * 6 * 196 * 192 * 4)
     assert teach(digits("012", 50)).report.trained_entry == 1
     assert memory_of(model).entries.tolist() == [1] * 150
 

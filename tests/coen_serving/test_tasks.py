@@ -64,3 +64,18 @@ def test_a_failed_task_says_why_and_the_next_one_runs(taught):
     with pytest.raises(ClientError, match="only 1 of 3 files"):
         taught.learn(as_tar(broken))
     assert taught.learn(as_tar(digits("2", 1))).version == 2
+
+
+def test_a_published_recipe_is_served_with_versions_and_refuses_edits(client):
+    client.learn(as_tar(digits("01", 1)), recipe="dualprompt")
+    probe = digits("0", 1, start=5)[0].data
+    before = client.classify(probe).results
+    client.learn(as_tar(digits("23", 1)))
+    assert (client.version().recipe, len(client.classify(probe).results[0].top)) == (
+        "dualprompt",
+        4,
+    )
+    with pytest.raises(ClientError, match="keeps no embeddings"):
+        client.correct(probe, "1")
+    client.rollback()
+    assert client.classify(probe).results == before

@@ -89,12 +89,13 @@ def _table(result: "Result") -> None:
         ("  by class", "balanced_accuracy", 100, "%"),
         ("Average accuracy", "average_accuracy", 100, "%"),
         ("Forgetting", "forgetting", 100, "points"),
+        ("Calibration error", "calibration_error", 100, "points"),
         ("Pool size", "pool_size", 1, ""),
         ("Learning", "learning_seconds", 1, "s"),
         ("Testing", "testing_seconds", 1, "s"),
     ):
         spread = f" ± {scale * getattr(result.deviation, name):.2f}" if result.deviation else ""
-        say(f"{title:<17}{scale * getattr(result, name):>9.2f}{spread} {unit}".rstrip())
+        say(f"{title:<18}{scale * getattr(result, name):>9.2f}{spread} {unit}".rstrip())
 
 
 def _run(run: "Run") -> None:
