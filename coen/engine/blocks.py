@@ -39,10 +39,18 @@ def normed(norm: nn.LayerNorm, x: Tensor) -> Tensor:
 
 def attend(qkv: Tensor, heads: int) -> Tensor:
     q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    if _is_bf16_on_cpu(qkv):  # Where torch's fused attention takes twice as long.
+    return attention(q, k, v)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """From `[images, heads, tokens, head width]` each, to `[images, tokens, width]`."""
+    if _is_bf16_on_cpu(q):  # Where torch's fused attention takes twice as long.
         scores = (q.contiguous() * q.shape[-1] ** -0.5) @ k.contiguous().mT
-        # oneDNN's softmax is the faster by more than its two copies cost.
-        attended: Tensor = scores.to_mkldnn().softmax(-1).to_dense() @ v.contiguous()
+        if scores.requires_grad:
+            weights = scores.softmax(-1)
+        else:  # oneDNN's softmax has no gradient, but is the faster by more than its copies cost.
+            weights = scores.to_mkldnn().softmax(-1).to_dense()
+        attended: Tensor = weights @ v.contiguous()
     else:
         attended = F.scaled_dot_product_attention(q, k, v)
     return attended.transpose(1, 2).flatten(2)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 
-from coen.engine.blocks import normed
+from coen.engine.blocks import attention, normed
 from coen.engine.trunk import embed
 from coen.images import Pixels
 
@@ -42,7 +41,6 @@ def _block(block: Block, x: Tensor, prefix: Tensor | None, wanted: int) -> Tenso
         k, v = torch.cat([keys, k], 1), torch.cat([values, v], 1)
     heads = block.attn.num_heads
     q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in (q[:, :wanted], k, v))
-    attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-    x = x[:, :wanted] + block.ls1(block.attn.proj(attended))
+    x = x[:, :wanted] + block.ls1(block.attn.proj(attention(q, k, v)))
     output: Tensor = x + block.ls2(block.mlp(normed(block.norm2, x)))
     return output
