@@ -23,8 +23,8 @@ from coen.sample import Sample
 from coen.training import BATCH_SIZE, MIN_STEPS, train_prompt
 from coen.waiting import WaitingRoom
 
-OUTGROWN = 1.5
-"""An open entry's images, over those that its prompt was trained on."""
+OUTGROWN = 1.2
+"""The images that an open entry could train on, over those that its prompt was trained on."""
 _TOP_IS_OFF = Transfer(passed=None, reason="The settings turn it off.")
 
 
@@ -156,15 +156,14 @@ class Lesson:
             return placed
         earlier, inside = self._waiting_in(entry_id, sample), placed.embedded.entries == entry_id
         union = self.waiting.recall(earlier.examples) + sample[inside]
-        is_outgrown = len(union.examples) >= OUTGROWN * int(earlier.trained_on.sum())
+        is_outgrown = _to_train_on(union).sum() >= OUTGROWN * earlier.trained_on.sum()
         if not (is_outgrown and self._can_test(union.examples)):
             return placed
         outcome, placement, moved = self._add_entry(union, self._fresh_prompt(), placed.outcome)
         return Placed(outcome, placement, Memory.join([moved, placed.embedded[~inside]]))
 
     def _add_entry(self, sample: Sample, start: Tensor, outcome: Outcome) -> Placed:
-        # One fold stays out of training, for the report and the temperature to be judged on.
-        trained_on = group_near_duplicates(sample.examples, sample.queries) % FOLDS != FOLDS - 1
+        trained_on = _to_train_on(sample)
         self.progress.expect(steps := self._steps(sample))
         entry_id = max(self.trained, default=UNPROMPTED) + 1
         self.trained[entry_id] = self._train(sample, trained_on, start, steps, "training a prompt")
@@ -223,3 +222,8 @@ class Lesson:
         """The entry's images from earlier tasks whose tokens are at hand."""
         earlier = self.memory.of_entry(entry_id)
         return earlier[self._waits(earlier) & ~earlier.among(sample.examples)]
+
+
+def _to_train_on(sample: Sample) -> Tensor:
+    """One fold stays out of training, for the report and the temperature to be judged on."""
+    return group_near_duplicates(sample.examples, sample.queries) % FOLDS != FOLDS - 1

@@ -1,6 +1,7 @@
 """The labelled images of a benchmark: which are for training, and which for testing."""
 
 import hashlib
+import mimetypes
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -108,7 +109,9 @@ def open_corpus(paths: Sequence[Path]) -> Iterator[Corpus]:
 def _sources(path: Path) -> list[Path]:
     inside = sorted(x for x in path.iterdir() if x.name[0] != ".") if path.is_dir() else []
     archives = [x for x in inside if x.name.lower().endswith(_ARCHIVES)]
-    return archives if archives and not any(x.is_dir() for x in inside) else [path]
+    kinds = ("folder" if x.is_dir() else mimetypes.guess_type(x)[0] or "" for x in inside)
+    has_own_images = any(kind.startswith(("folder", "image/")) for kind in kinds)
+    return archives if archives and not has_own_images else [path]
 
 
 def _shuffled(images: Images, seed: int) -> list[File]:

@@ -14,7 +14,7 @@ from coen.benchmark.plan import Plan
 from coen.benchmark.plot import plot
 from coen.benchmark.results import Result, Run, Setup, Tally
 from coen.benchmark.testing import tally
-from coen.errors import ConflictError
+from coen.errors import ConflictError, InvalidInputError
 from coen.model import Model
 from coen.progress import OnProgress
 from coen.recipes import build_recipe
@@ -28,6 +28,10 @@ def benchmark(
     paths: Sequence[Path], plan: Plan, backbone: Backbone, out: Path, on_progress: OnProgress
 ) -> tuple[Result, Path]:
     """The result, and its folder in `out`. The same setup always gets the same folder."""
+    if any(out.resolve().is_relative_to(path.resolve()) for path in paths):
+        raise InvalidInputError(
+            f"{out} would lie among the images, as a class. Give another --out."
+        )
     settings = build_recipe(plan.recipe, backbone).settings.changed(plan.settings)
     plan = plan.model_copy(update={"settings": settings.model_dump()})
     on_progress("listing images", 0)

@@ -71,10 +71,8 @@ def test_a_published_recipe_is_served_with_versions_and_refuses_edits(client):
     probe = digits("0", 1, start=5)[0].data
     before = client.classify(probe).results
     client.learn(as_tar(digits("23", 1)))
-    assert (client.version().recipe, len(client.classify(probe).results[0].top)) == (
-        "dualprompt",
-        4,
-    )
+    assert client.version().recipe == "dualprompt"
+    assert len(client.classify(probe).results[0].top) == 4
     with pytest.raises(ClientError, match="keeps no embeddings"):
         client.correct(probe, "1")
     client.rollback()

@@ -99,7 +99,7 @@ def test_tasks_survive_killed_replicas_a_killed_server_and_a_stopped_one(tmp_pat
     with coen_server("--backbone", TINY, store=tmp_path) as server:
         client = Client(server.url)
         assert client.wait(second).version == 2
-        third = started(client, digits("6789", 100))
+        third = started(client, digits("6789", 60))
         processes = server.processes()
         server.process.terminate()
         assert server.process.wait(60) == 0
