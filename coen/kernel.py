@@ -16,6 +16,8 @@ PENALTY = 0.3
 SHARPNESS = 2
 """Where the search for the softmax's temperature starts."""
 SCORE_NOISE = 0.05
+MAX_FAVOUR = 10
+"""Of a small class over a large one. Any more, and noise takes the large one's images."""
 _JITTER = 0.01
 _ROWS_AT_ONCE = 4096
 
@@ -88,7 +90,8 @@ def fit_kernel_head(features: Tensor, targets: Tensor, held: Tensor) -> KernelHe
     solution = solved_with(held)
     weight = solution[:-1].T
     bias = solution[-1] - weight @ centre.double()
-    return KernelHead(mean, whitening, landmarks, weight, bias, sharpness, counts.float())
+    capped = counts.clamp(max=MAX_FAVOUR * counts.min()).float()
+    return KernelHead(mean, whitening, landmarks, weight, bias, sharpness, capped)
 
 
 def _logits(scores: Tensor) -> Tensor:
