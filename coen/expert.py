@@ -66,7 +66,7 @@ def fit_expert(memory: Memory, earlier: Expert | None) -> Expert | None:
     rows = [row for row in counted if counts[examples[row].label] >= MIN_LABEL_IMAGES]
     if len(rows) < MIN_IMAGES or len({examples[row].label for row in rows}) < 2:
         return None
-    # By hash, which makes the first images a fair sample.
+    # By hash, so that the order in which images came plays no part either.
     own = memory[torch.tensor(sorted(rows, key=lambda row: examples[row].sha256))]
     place = {x: n for n, x in enumerate(dict.fromkeys(x.label for x in own.examples))}
     targets = torch.tensor([place[example.label] for example in own.examples])

@@ -54,6 +54,14 @@ def test_it_separates_what_lda_cannot_and_leaves_a_small_label_its_share(files):
     torch.testing.assert_close(answers(files, x[:1]), probabilities[:1], atol=1e-5, rtol=0)
 
 
+def test_near_copies_and_an_empty_fold_do_not_break_the_fit():
+    x, targets = torch.eye(WIDTH)[:2].repeat(1500, 1), torch.arange(3000) % 2
+    noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+    for spread in (0, 1e-4, 1e-2):
+        head = kernel.fit_kernel_head(x + spread * noise, targets, targets < 0)
+        assert head.probabilities(x[:2]).diagonal().min() > 0.9
+
+
 def test_only_a_change_to_its_images_refits_it(files):
     before, head = Knowledge.from_files(files), "experts/0.safetensors"
 
