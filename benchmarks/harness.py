@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,6 +120,11 @@ def http_client(server: Server) -> httpx.Client:
 def read_split(source: Path, split: Split) -> list[Labelled]:
     with open_dataset(source, split) as dataset:
         return [Labelled(label, file.read()) for file, label in dataset.labelled]
+
+
+def first_of_each(source: Path, split: Split, most: int | None) -> list[Labelled]:
+    by_label = groupby(read_split(source, split), lambda image: image.label)
+    return [image for _, images in by_label for image in islice(images, most)]
 
 
 def as_tar(images: Iterable[Labelled]) -> bytes:

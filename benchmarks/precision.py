@@ -1,29 +1,22 @@
 """Accuracy when a stream of tasks is learnt in one precision, or a mix, and served in another."""
 
 import tempfile
-from itertools import groupby, islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from benchmarks.domain_stream import read_stream
-from benchmarks.harness import Labelled, as_tar, read_split
+from benchmarks.harness import Labelled, as_tar, first_of_each
 from coen import Backbone, Model
 from coen.answers import Question, predict
 from coen.defaults import DEFAULT_BACKBONE, Precision
 from coen.prefetch import prefetched
 from coen.recipe import Classifier
-from coen.splits import Split
 
 SERVED: tuple[Precision, ...] = ("int8", "bfloat16", "float32")
 LEARNT: tuple[tuple[Precision, ...], ...] = (("int8",), ("bfloat16", "int8"), ("float32",))
 """The precisions of a mix take the tasks in turn."""
-
-
-def first_of_each(source: Path, split: Split, most: int | None) -> list[Labelled]:
-    by_label = groupby(read_split(source, split), lambda image: image.label)
-    return [image for _, images in by_label for image in islice(images, most)]
 
 
 def learn(store: Path, name: str, backbones: list[Backbone], tasks: list[bytes]) -> Classifier:

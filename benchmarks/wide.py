@@ -19,8 +19,15 @@ import psutil
 import typer
 from PIL import Image
 
-from benchmarks.class_stream import first_of_each
-from benchmarks.harness import Server, as_tar, coen_server, http_client, read_split, seconds
+from benchmarks.harness import (
+    Server,
+    as_tar,
+    coen_server,
+    first_of_each,
+    http_client,
+    read_split,
+    seconds,
+)
 from benchmarks.inflate import inflate
 from coen import Model
 from coen.defaults import DEFAULT_BACKBONE
