@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t coen:0.1.0 .
 # That installs torch's default build, which runs on a GPU and on a CPU. For a smaller, CPU-only
 # image, add --build-arg TORCH_INDEX=<the CPU index in PyTorch's install guide>.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 ARG TORCH_INDEX
 
@@ -21,7 +21,7 @@ COPY clients /source/clients
 # The linter takes the index option for a package with no version.
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} \
-        "torch==2.14.*" "torchvision==0.29.*" \
+        "torch==2.16.*" "torchvision==0.29.*" \
     && pip install --no-cache-dir /source
 
 USER 1000
