@@ -3,6 +3,7 @@
 import lzma
 import mimetypes
 import os
+import struct
 import tarfile
 import tempfile
 import zipfile
@@ -22,6 +23,7 @@ MAX_IMAGE_BYTES = 512 * 2**20
 MAX_TASK_BYTES = 32 * 2**30
 MAX_TASK_FILES = 500_000
 
+_ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
 # zipfile raises RuntimeError for a password and for a compression method that it lacks.
 READ_ERRORS = (
@@ -135,14 +137,13 @@ def _archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Ope
             return [(member.name, partial(tar.extractfile, member)) for member in kept]
         if zipfile.is_zipfile(stream):
             _check_zip_index(stream)
-            # macOS and Linux write UTF-8 names without saying so.
-            archive = stack.enter_context(zipfile.ZipFile(stream, metadata_encoding="utf-8"))
+            archive = stack.enter_context(zipfile.ZipFile(stream))
             infos = _counted(archive.infolist())
             infos = [info for info in infos if not info.filename.endswith(("/", "\\"))]
             _check_unpacked_size(sum(info.file_size for info in infos))
-            if any(info.flag_bits & 1 for info in infos):
+            if any(info.flag_bits & _ZIP_ENCRYPTED for info in infos):
                 raise InvalidInputError("The zip needs a password. Send it without one.")
-            return [(info.filename, partial(archive.open, info)) for info in infos]
+            return [(_zip_name(info), partial(archive.open, info)) for info in infos]
     except UnicodeDecodeError:
         raise InvalidInputError(
             "The zip's file names are not UTF-8, so its labels could be misread. "
@@ -156,6 +157,17 @@ def _archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Ope
         "This is not a whole zip or tar. Send a folder or archive of <label>/<image> files, "
         "or one that holds both the images and a CSV of their labels."
     )
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """An entry's name. Each entry has its own encoding, and one zip can mix them."""
+    if info.flag_bits & _ZIP_UTF8:
+        return info.filename
+    stored = info.orig_filename.encode("cp437")
+    # zipfile takes the name from a Unicode Path field that has version 1 and this checksum.
+    if struct.pack("<BL", 1, zlib.crc32(stored)) in info.extra:
+        return info.filename
+    return stored.decode()  # macOS and Linux write UTF-8 without setting the flag.
 
 
 def _seekable_tar(stream: IO[bytes], stack: ExitStack) -> tarfile.TarFile:

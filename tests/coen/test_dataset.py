@@ -1,7 +1,9 @@
 import io
 import shutil
+import struct
 import unicodedata
 import zipfile
+import zlib
 
 import pytest
 
@@ -82,9 +84,40 @@ def test_an_ambiguous_layout_is_refused_with_its_cause(files, message):
         read(zipped(files))
 
 
-def test_zip_names_in_a_legacy_code_page_are_refused():
+def with_stored_names(entries):
+    """A zip of (name's bytes, extra field, data), with no entry flagged as UTF-8."""
+    stand_ins = {name: chr(65 + n) * len(name) for n, (name, _, _) in enumerate(entries)}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, extra, data in entries:
+            info = zipfile.ZipInfo(stand_ins[name])
+            info.extra = extra
+            archive.writestr(info, data)
+    packed = buffer.getvalue()
+    for name, stand_in in stand_ins.items():
+        packed = packed.replace(stand_in.encode(), name)
+    return packed
+
+
+def unicode_path(stored, name):
+    return struct.pack("<HHBL", 0x7075, 5 + len(name), 1, zlib.crc32(stored)) + name
+
+
+def test_utf8_names_without_the_flag_beside_a_folder_in_a_code_page():
+    entries = [("café/".encode("cp437"), b"", b""), ("café/a.png".encode(), b"", A)]
+    assert read(with_stored_names(entries)) == [("café", A)]
+
+
+@pytest.mark.parametrize(("label", "code_page"), [("café", "cp437"), ("猫", "shift_jis")])
+def test_a_unicode_path_field_gives_the_name(label, code_page):
+    stored = (name := f"{label}/a.png").encode(code_page)
+    entry = (stored, unicode_path(stored, name.encode()), A)
+    assert read(with_stored_names([entry])) == [(label, A)]
+
+
+def test_a_file_named_only_in_a_code_page_is_refused():
     with pytest.raises(InvalidInputError, match="not UTF-8"):
-        read(zipped({"caf_/a.png": A}).replace(b"caf_", "café".encode("cp437")))
+        read(with_stored_names([("café/a.png".encode("cp437"), b"", A)]))
 
 
 @pytest.mark.parametrize("packing", ["zip", "tar", "gztar"])
