@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from coen.head import FOLDS
+from coen.holdout import VALIDATION_FOLD
 from coen.kernel import KernelHead, fit_kernel_head
 from coen.memory import Memory
 from coen.store.records import Record
@@ -70,7 +70,7 @@ def fit_expert(memory: Memory, earlier: Expert | None) -> Expert | None:
     own = memory[torch.tensor(sorted(rows, key=lambda row: examples[row].sha256))]
     place = {x: n for n, x in enumerate(dict.fromkeys(x.label for x in own.examples))}
     targets = torch.tensor([place[example.label] for example in own.examples])
-    held = (own.folds == FOLDS - 1) & ~own.trained_on
+    held = (own.folds == VALIDATION_FOLD) & ~own.trained_on
 
     digest = hashlib.sha256()
     for column in (own.features, targets, held):

@@ -56,15 +56,6 @@ def class_means(features: Tensor, targets: Tensor) -> Tensor:
     return sums / counts[:, None]
 
 
-def held_out(targets: Tensor) -> Tensor:
-    """A mask of every fourth image of each class, from its third on."""
-    order = targets.argsort(stable=True)
-    counts = targets.bincount()
-    rank = torch.empty_like(targets)
-    rank[order] = torch.arange(len(targets)) - (counts.cumsum(0) - counts)[targets[order]]
-    return rank % 4 == 2
-
-
 def gram(x: Tensor) -> Tensor:
     """xᵀx. NumPy sees that the product is symmetric, and does half the work."""
     return torch.from_numpy((array := x.numpy()).T @ array)

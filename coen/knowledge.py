@@ -9,7 +9,7 @@ from torch import Tensor
 
 from coen.assessment import assess, old_confidence
 from coen.classifier import PoolClassifier
-from coen.duplicates import group_near_duplicates
+from coen.holdout import group_near_duplicates
 from coen.expert import Expert
 from coen.memory import Example, Memory
 from coen.pool import Pool, fit_pool, with_experts

@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from coen import equations, transfer
-from coen.duplicates import group_near_duplicates
-from coen.head import FOLDS, class_means, held_out
+from coen.head import class_means
+from coen.holdout import VALIDATION_FOLD, group_near_duplicates, held_out
 from coen.knowledge import UNPROMPTED
 from coen.memory import Example, Memory, number_labels
 from coen.placement import Placement
@@ -126,18 +126,19 @@ class Lesson:
             result = Transfer(passed=None, reason="The pool has no trained prompt to test yet.")
             return self._add_entry(sample, start, Outcome(transfer=result))
 
-        _, targets = number_labels(sample.examples)
-        held, steps = held_out(targets), self.settings.trial_steps
-        self.progress.expect(steps + self._steps(sample))
-        fresh = self._train(sample, ~held, start, steps, "checking ToP")
-        features = [self.reader.features(batch.tokens, fresh).cpu() for batch in sample.batches()]
+        def fresh_features(training: Tensor) -> Tensor:
+            prompt = self._train(sample, training, start, self.settings.trial_steps, "checking ToP")
+            return torch.cat([self.reader.features(x.tokens, prompt).cpu() for x in sample.batches()])
+
+        self.progress.expect(self.settings.trial_steps + self._steps(sample))
         placement = Placement(matched, self.trained, self.pool)
         joined = Memory.join(placement.embed(self.reader, sample.batches()))
-        outcome = Outcome(transfer=transfer.check(self.memory, joined, torch.cat(features), held))
+        outcome = Outcome(transfer=transfer.check(self.memory, joined, fresh_features))
         self.progress.expect(-self._steps(sample))
         if outcome.transfer.passed:
             return self._renewed(sample, Placed(outcome, placement, joined))
         if self.settings.enhance:
+            _, targets = number_labels(sample.examples)
             start, outcome.enhancement = self._enhance(class_means(sample.queries, targets))
         if matched in self.open and (outcome.transfer.key_distance or 0) <= 1:
             sample = self.waiting.recall(self._waiting_in(matched, sample).examples) + sample
@@ -226,4 +227,5 @@ class Lesson:
 
 def _to_train_on(sample: Sample) -> Tensor:
     """One fold stays out of training, for the report and the temperature to be judged on."""
-    return group_near_duplicates(sample.examples, sample.queries) % FOLDS != FOLDS - 1
+    groups = group_near_duplicates(sample.examples, sample.queries)
+    return ~held_out(sample.examples, groups, VALIDATION_FOLD)

@@ -1,12 +1,14 @@
 """The ToP check of the default recipe: should a task join the pool, or does it need an entry?"""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from coen.equations import paired_standard_error, top
-from coen.head import class_means, held_out, unit
+from coen.head import class_means, unit
+from coen.holdout import TOP_FOLD, group_near_duplicates, held_out
 from coen.memory import Memory, number_labels
 from coen.pool import fit_pool
 from coen.report import Transfer
@@ -19,17 +21,17 @@ NEAR = 0.4
 """How far a near task's mean may lie from the key: a squared distance, over the images' spread."""
 MAX_OLD_IMAGES = 2000
 
+FreshFeatures = Callable[[Tensor], Tensor]
+"""Trains a fresh prompt on the task's images in a mask, and returns all its images' features."""
 
-def check(memory: Memory, joined: Memory, fresh_features: Tensor, held: Tensor) -> Transfer:
-    """ToP for a task, given as it would be under the pool's prompts and under a fresh one.
 
-    `held` masks the images that the fresh prompt did not train on.
-    """
+def check(memory: Memory, joined: Memory, fresh_features: FreshFeatures) -> Transfer:
+    """Runs ToP. `joined` holds the task's embeddings under the pool's prompts."""
     distance = 0.0
     for entry_id in set(joined.entries.tolist()):  # Old labels may be bound for several entries.
         bound = joined.of_entry(entry_id)
         distance += key_distance(memory.of_entry(entry_id), bound) * len(bound) / len(joined)
-    result = decide(*held_out_losses(memory, joined, fresh_features, held), distance)
+    result = decide(*held_out_losses(memory, joined, fresh_features), distance)
     return result.model_copy(update={"matched_entry": int(joined.entries.mode()[0])})
 
 
@@ -50,7 +52,7 @@ def key_distance(entry: Memory | Sample, task: Memory | Sample) -> float:
 
 
 def held_out_losses(
-    old: Memory, joined: Memory, fresh_features: Tensor, held: Tensor
+    old: Memory, joined: Memory, fresh_features: FreshFeatures
 ) -> tuple[Tensor, Tensor]:
     """Each held-out image's loss if the task gets a fresh entry, and if it joins the pool.
 
@@ -59,9 +61,14 @@ def held_out_losses(
     """
     old = old[torch.isin(old.entries, joined.entries) & ~old.among(joined.examples)]
     old = old[torch.randperm(len(old), generator=torch.Generator().manual_seed(0))[:MAX_OLD_IMAGES]]
-    old_held = held_out(number_labels(old.examples)[1])
+    queries = torch.cat([old.queries, joined.queries])
+    groups = group_near_duplicates(old.examples + joined.examples, queries, old.groups)
+    joined = replace(joined, groups=groups[len(old) :])
+    old_held, held = (held_out(x.examples, x.groups, TOP_FOLD) for x in (old, joined))
+    if not (old_held.any() or held.any()):
+        return torch.empty(0), torch.empty(0)
     fresh_entries = torch.full_like(joined.entries, int(joined.entries.max()) + 1)
-    fresh = replace(joined, entries=fresh_entries, features=fresh_features.half())
+    fresh = replace(joined, entries=fresh_entries, features=fresh_features(~held).half())
 
     def losses(new: Memory) -> Tensor:
         fitted = Memory.join([old[~old_held], new[~held]])
@@ -80,14 +87,18 @@ def held_out_losses(
 
 def decide(fresh_losses: Tensor, pool_losses: Tensor, distance: float) -> Transfer:
     """ToP, with the key settling a gap that is within the noise."""
+    is_near = distance <= 1
+    place = f"the task lies {'near' if is_near else 'far from'} the key"
+    if len(pool_losses) < 2:
+        reason = f"The images are too much alike to hold any out, and {place}."
+        return Transfer(passed=is_near, reason=reason, key_distance=distance)
     fresh_risk, pool_risk = float(fresh_losses.mean()), float(pool_losses.mean())
     error = paired_standard_error(fresh_losses, pool_losses)
     if abs(fresh_risk - pool_risk) > max(TIE_STANDARD_ERRORS * error, TIE_RISK):
         passed = top(fresh_losses, pool_losses)
         reason = f"The pool's prompt has a {'lower' if passed else 'higher'} risk than a fresh one."
     else:
-        passed = distance <= 1
-        reason = f"The risks tie, and the task lies {'near' if passed else 'far from'} the key."
+        passed, reason = is_near, f"The risks tie, and {place}."
     return Transfer(
         passed=passed,
         reason=reason,

@@ -6,7 +6,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from coen import equations
-from coen.head import FOLDS, class_means, fit_head, held_out
+from coen.head import FOLDS, class_means, fit_head
+from coen.holdout import TOP_FOLD, group_near_duplicates, held_out
 from coen.memory import number_labels
 from coen.prefetch import prefetched
 from coen.published.method import ReadTask
@@ -47,7 +48,8 @@ class CoenPaper(dualprompt.DualPrompt):
         task, device = read.task, self.backbone.device
         sample = task.learnt[: self.settings.trial_images]  # Its labels take turns.
         _, targets = number_labels(sample)
-        if int((held := held_out(targets)).sum()) < 2:
+        groups = group_near_duplicates(sample, read.queries[: len(sample)])
+        if int((held := held_out(sample, groups, TOP_FOLD)).sum()) < 2:
             reason = "The task has too few images to test."
             return Transfer(passed=None, reason=reason, matched_entry=matched + 1)
         task.progress.expect(2 * len(sample))
@@ -58,7 +60,7 @@ class CoenPaper(dualprompt.DualPrompt):
                 parts.append(self.prompted(shared, picked, pixels).cpu())
                 task.progress.advance("checking ToP", len(pixels))
             features, rows = torch.cat(parts), (~held).nonzero()[:, 0]
-            head = fit_head(features[rows], targets[rows], rows % FOLDS, ~held[rows]).head
+            head = fit_head(features[rows], targets[rows], groups[rows] % FOLDS, ~held[rows]).head
             return F.cross_entropy(head.scores(features[held]), targets[held], reduction="none")
 
         pool = losses(parameters["prompts"][matched])

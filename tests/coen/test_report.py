@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.harness import Labelled
 from coen import Edit
-from coen.duplicates import group_near_duplicates
+from coen.holdout import group_near_duplicates
 from coen.memory import Example
 from tests.samples import accuracy, data_of, digits, patches
 

@@ -128,10 +128,13 @@ def _transfer(report: reports.Report) -> None:
     if transfer.passed is None:
         say(f"ToP did not run. {transfer.reason}")
     else:
-        say(
-            f"ToP {'passed' if transfer.passed else 'failed'}: risk {transfer.pool_risk:.3f} with "
-            f"entry {transfer.matched_entry}, {transfer.fresh_risk:.3f} fresh. {transfer.reason}"
-        )
+        verdict = f"ToP {'passed' if transfer.passed else 'failed'}"
+        if transfer.pool_risk is not None:
+            verdict += (
+                f": risk {transfer.pool_risk:.3f} with entry {transfer.matched_entry}, "
+                f"{transfer.fresh_risk:.3f} fresh"
+            )
+        say(f"{verdict}. {transfer.reason}")
     if report.trained_entry:
         sources = report.enhancement.sources if report.enhancement else []
         origin = f", enhanced from {' and '.join(map(str, sources))}" if sources else ""

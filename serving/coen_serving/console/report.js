@@ -59,7 +59,7 @@ function points(change) {
 
 function transfer({ transfer: top, enhancement, trained_entry }) {
   const [tone, verdict] = top.passed === null ? ["muted", "not run"] : top.passed ? ["good", "passed"] : ["accent", "failed"];
-  const risks = top.passed !== null
+  const risks = top.pool_risk !== null
     && ` Risk is ${top.pool_risk.toFixed(3)} with entry ${top.matched_entry}, and ${top.fresh_risk.toFixed(3)} with a fresh prompt.`;
   const origin = enhancement ? `, enhanced from ${enhancement.sources.join(" and ")}` : "";
   return h("p", {}, span(`tag ${tone}`, verdict), ` ${top.reason}`, risks,

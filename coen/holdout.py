@@ -1,17 +1,32 @@
-"""Near-duplicate images, which must be held out together or they vouch for each other."""
+"""Choosing the images to hold out.
+
+An image's fold is its group's number modulo `FOLDS`. Near-duplicates share a group, so none is
+tested on while its twin is trained on.
+"""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from coen.head import unit
-from coen.memory import Example, rows_by
+from coen.head import FOLDS, unit
+from coen.memory import Example, number_labels, rows_by
 
+VALIDATION_FOLD = FOLDS - 1
+"""No prompt that is kept trains on it. It is the last, so that labels of few images lose none."""
+TOP_FOLD = 1
+"""What ToP compares prompts on. It is early, so that labels of few images have a say."""
 NEAR_SHARE = 0.25
 """Of the mean squared distance between two images of one label."""
 ALWAYS_NEAR = 0.005
 _ROWS_AT_ONCE = 512
+
+
+def held_out(examples: Sequence[Example], groups: Tensor, fold: int) -> Tensor:
+    """A mask of the fold's images, less those of labels that have no image outside the fold."""
+    _, targets = number_labels(examples)
+    inside = groups % FOLDS == fold
+    return inside & torch.isin(targets, targets[~inside])
 
 
 def group_near_duplicates(
