@@ -18,11 +18,11 @@ from benchmarks.harness import as_tar, read_split, wait_until
 from benchmarks.hot_swap import Trace, under_load
 from benchmarks.s3_server import BUCKET, s3_server
 from benchmarks.two_nodes import ADDRESS, Node, tool, two_nodes
+from coen.backbone.weights import fetch_weights
 from coen.defaults import DEFAULT_BACKBONE
 from coen.store import open_storage
-from coen.weights import fetch_weights
 from coen_client import DEFAULT_URL, Client
-from coen_serving.keys import add_key
+from coen_serving.http.keys import add_key
 
 STORE = f"s3://{BUCKET}/store"
 SERVE_CONFIG = Path(__file__).parents[1] / "deploy/serve.yaml"
@@ -113,7 +113,7 @@ def main(data: Path, clients: int = 2, backbone: str = DEFAULT_BACKBONE) -> None
             [tool("coen"), "serve", *(f"--{n}={v}" for n, v in options.items())], check=True
         )
         refusal = httpx.get(f"{DEFAULT_URL}/v1/models", trust_env=False)
-        # Serve adds the id behind the proxy's guard, so the guard there is what refused.
+        # Serve adds the id behind the proxy's middleware, so that is what refused.
         assert (refusal.status_code, refusal.headers.get("x-request-id")) == (401, None)
 
         with Client(key=key, retries=8) as client:

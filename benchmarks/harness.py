@@ -20,8 +20,8 @@ from typing import NamedTuple
 import httpx
 import psutil
 
-from coen.dataset import open_dataset
-from coen.splits import Split
+from coen.data.dataset import open_dataset
+from coen.data.splits import Split
 
 PATIENCE_SECONDS = 300
 _PORTS = iter(random.SystemRandom().sample(range(30_000, 32_768), 2000))

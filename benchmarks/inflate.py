@@ -5,19 +5,23 @@ import hashlib
 import torch
 
 from coen import Model
-from coen.knowledge import UNPROMPTED, Knowledge
-from coen.memory import Example, Memory
+from coen.embeddings.bank import EmbeddingBank
+from coen.jobs.job import Candidate
+from coen.learning.state import UNPROMPTED, ModelState
+from coen.store.examples import Example
 from coen.store.records import Draft
-from coen.study import Candidate
 
 
 def inflate(model: Model, images: int, labels: int, entries: int = 0) -> None:
     """Adds a version with that many more images, labels and prompted entries."""
     parent = model.store.version(None)
-    before, task = Knowledge.from_files(model.store.files(parent)), f"random{parent.version}"
-    generator, reader = torch.Generator().manual_seed(parent.version), model.runtime.backbone.reader
+    before, task = ModelState.from_files(model.store.files(parent)), f"random{parent.version}"
+    generator, prompt_encoder = (
+        torch.Generator().manual_seed(parent.version),
+        model.runtime.backbone.prompt_encoder,
+    )
     targets = torch.arange(images) % labels
-    points = torch.randn(labels, reader.width, generator=generator)[targets]
+    points = torch.randn(labels, prompt_encoder.width, generator=generator)[targets]
     points += torch.randn(points.shape, generator=generator)
     examples = [
         Example(name, hashlib.sha256(name.encode()).hexdigest(), f"{task} {target}", task)
@@ -25,9 +29,9 @@ def inflate(model: Model, images: int, labels: int, entries: int = 0) -> None:
         for name in [f"{task}/{number}.jpg"]
     ]
     first = max(before.prompts, default=UNPROMPTED) + 1
-    prompts = {first + n: reader.fresh_prompt(10, generator) for n in range(entries)}
+    prompts = {first + n: prompt_encoder.fresh_prompt(10, generator) for n in range(entries)}
     homes = first + targets % entries if entries else torch.full((images,), UNPROMPTED)
-    learnt = before.adding(Memory.of(examples, homes, points, points), prompts).settle(before)
+    learnt = before.adding(EmbeddingBank.of(examples, homes, points, points), prompts).refit(before)
     report = parent.report.model_copy(update={"assessment": learnt.assessment})
     names = [label.label for label in learnt.assessment.labels]
     facts = {**dict(parent), "task": task, "labels": names, "report": report}

@@ -9,17 +9,16 @@ import typer
 from benchmarks.domain_stream import read_stream
 from benchmarks.harness import Labelled, as_tar, first_of_each
 from coen import Backbone, Model
-from coen.answers import Question, predict
+from coen.data.loader import prefetched
 from coen.defaults import DEFAULT_BACKBONE, Precision
-from coen.prefetch import prefetched
-from coen.recipe import Classifier
+from coen.inference import Predictor, Request, predict
 
 SERVED: tuple[Precision, ...] = ("int8", "bfloat16", "float32")
 LEARNT: tuple[tuple[Precision, ...], ...] = (("int8",), ("bfloat16", "int8"), ("float32",))
 """The precisions of a mix take the tasks in turn."""
 
 
-def learn(store: Path, name: str, backbones: list[Backbone], tasks: list[bytes]) -> Classifier:
+def learn(store: Path, name: str, backbones: list[Backbone], tasks: list[bytes]) -> Predictor:
     models = [Model(store, name, backbone=backbone) for backbone in backbones]
     for number in range(len(models[0].versions()), len(tasks)):
         (archive := store / "task.tar").write_bytes(tasks[number])
@@ -28,14 +27,14 @@ def learn(store: Path, name: str, backbones: list[Backbone], tasks: list[bytes])
 
 
 def accuracies(
-    backbone: Backbone, classifiers: list[Classifier], tests: list[Labelled]
+    backbone: Backbone, predictors: list[Predictor], tests: list[Labelled]
 ) -> list[float]:
-    guesses: list[list[str]] = [[] for _ in classifiers]
+    guesses: list[list[str]] = [[] for _ in predictors]
     for pixels in prefetched(backbone.decode, (x.data for x in tests), backbone.batch_size):
         tokens = backbone.encode(pixels)
-        for classifier, own in zip(classifiers, guesses, strict=True):
-            questions = [Question(image, classifier, top_k=1) for image in pixels]
-            own += [x.label for x in predict(backbone.reader, tokens, questions)]
+        for predictor, own in zip(predictors, guesses, strict=True):
+            requests = [Request(image, predictor, top_k=1) for image in pixels]
+            own += [x.label for x in predict(backbone, requests, tokens)]
     hits = (sum(x.label == guess for x, guess in zip(tests, own, strict=True)) for own in guesses)
     return [count / len(tests) for count in hits]
 
@@ -57,13 +56,13 @@ def main(
     backbones = {precision: Backbone(backbone, precision=precision) for precision in SERVED}
     names = ["-".join(mix) for mix in LEARNT]
     with tempfile.TemporaryDirectory() as scratch:
-        classifiers = [
+        predictors = [
             learn(store or Path(scratch), name, [backbones[precision] for precision in mix], tasks)
             for name, mix in zip(names, LEARNT, strict=True)
         ]
     print(f"{len(tests)} test images. Learnt in: {', '.join(names)}")
     for precision, served in backbones.items():
-        figures = (f"{share:.2%}" for share in accuracies(served, classifiers, tests))
+        figures = (f"{share:.2%}" for share in accuracies(served, predictors, tests))
         print(f"Served in {precision}: {', '.join(figures)}", flush=True)
 
 

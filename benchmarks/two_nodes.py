@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import wait_until
-from coen_serving.local_ray import TUNING
+from coen_serving.launch.local_ray import TUNING
 
 ADDRESS = "127.0.0.1:6379"
 

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING
 from coen.errors import CoenError
 
 if TYPE_CHECKING:
-    from coen.answers import Prediction
     from coen.backbone import Backbone
+    from coen.inference import Prediction
+    from coen.jobs.spec import Edit
     from coen.model import LearnResult, Model
-    from coen.order import Edit
 
 __all__ = ["Backbone", "CoenError", "Edit", "LearnResult", "Model", "Prediction"]
 
-_HOMES = {
+_MODULES = {
     "Backbone": "backbone",
-    "Edit": "order",
+    "Edit": "jobs.spec",
     "LearnResult": "model",
     "Model": "model",
-    "Prediction": "answers",
+    "Prediction": "inference",
 }
 
 
 def __getattr__(name: str) -> object:
     # Imported on first use, so that the command line can read folders without loading torch.
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'coen' has no attribute {name!r}")
-    return getattr(import_module(f"coen.{_HOMES[name]}"), name)
+    return getattr(import_module(f"coen.{_MODULES[name]}"), name)

@@ -2,36 +2,33 @@
 
 import io
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import IO
 
-from coen import holdings
-from coen.answers import Prediction, Question, answer
 from coen.backbone import Backbone
-from coen.bundle import write_bundle
-from coen.dataset import Dataset
+from coen.data.dataset import Dataset
 from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
 from coen.errors import InvalidInputError
-from coen.history import Event, read_history
-from coen.knowledge import read_dropped
-from coen.memory import Example
-from coen.order import Edit, Order
-from coen.prefetch import prefetched
+from coen.inference import Prediction, Predictor, Request, predict
+from coen.jobs.job import Candidate, Job, Source
+from coen.jobs.spec import Edit, JobSpec
 from coen.progress import OnProgress
-from coen.recipe import Classifier
-from coen.report import Report
 from coen.runtime import Runtime
-from coen.store import open_storage
+from coen.store import holdings, open_storage
+from coen.store.bundle import write_bundle
+from coen.store.examples import Example, read_dropped
+from coen.store.history import read_history
 from coen.store.records import Manifest
 from coen.store.storage import Storage
 from coen.store.versions import Versions
-from coen.study import Candidate, Source, Study
+from coen_schema.history import Diff, Event
+from coen_schema.report import Report
 
-ImageSource = str | PathLike[str] | bytes
+type ImageSource = str | PathLike[str] | bytes
 
 
 @dataclass(frozen=True)
@@ -77,21 +74,21 @@ class Model:
         on_progress: OnProgress | None = None,
     ) -> LearnResult:
         """Learns a folder or archive. With `replace`, its labels lose their earlier images."""
-        order = Order(recipe=recipe, replace=replace, activate=activate)
+        spec = JobSpec(recipe=recipe, replace=replace, activate=activate)
         images = source if isinstance(source, Dataset) else Path(source)
-        return self._carry_out(order, images, on_progress)
+        return self._run(spec, images, on_progress)
 
     def correct(self, image: ImageSource, label: str, *, name: str | None = None) -> LearnResult:
         """Teaches one image, which from then on gets `label`."""
         source = io.BytesIO(image) if isinstance(image, bytes) else Path(image)
-        return self._carry_out(Order(kind="correct", label=label, name=name), source)
+        return self._run(JobSpec(kind="correct", label=label, name=name), source)
 
     def edit(self, edit: Edit, *, activate: bool = True) -> LearnResult:
-        return self._carry_out(Order(kind="edit", edit=edit, activate=activate), None)
+        return self._run(JobSpec(kind="edit", edit=edit, activate=activate), None)
 
     def import_version(self, source: str | PathLike[str], *, activate: bool = True) -> LearnResult:
         """Adds an exported version, whole, as this model's next."""
-        return self._carry_out(Order(kind="import", activate=activate), Path(source))
+        return self._run(JobSpec(kind="import", activate=activate), Path(source))
 
     def export_version(
         self, target: str | PathLike[str] | IO[bytes], version: int | None = None
@@ -113,24 +110,18 @@ class Model:
         top_k: int = DEFAULT_TOP_K,
         version: int | None = None,
     ) -> list[Prediction]:
-        """A prediction for each image, given as a path or as a file's bytes."""
+        """Returns a prediction for each image, given as a path or as a file's bytes."""
         if top_k < 1:
             raise InvalidInputError("top_k must be at least 1.")
-        _, classifier = self.load(version)
+        _, predictor = self.load(version)
         backbone = self.runtime.backbone
 
-        def question(numbered: tuple[int, ImageSource]) -> Question:
-            number, image = numbered
-            try:
-                data = image if isinstance(image, bytes) else Path(image).read_bytes()
-                return Question(backbone.decode(data), classifier, top_k)
-            except (InvalidInputError, OSError) as error:
-                name = f"Image {number}" if isinstance(image, bytes) else image
-                raise InvalidInputError(f"{name}: {error}") from None
-
-        pending = enumerate([images] if isinstance(images, str | PathLike | bytes) else images)
-        batches = prefetched(question, pending, backbone.batch_size)
-        return [prediction for batch in batches for prediction in answer(backbone, batch)]
+        predictions = []
+        for batch in backbone.decode_batches(_named_contents(images)):
+            if batch.failures:
+                raise InvalidInputError("{}: {}".format(*batch.failures[0]))
+            predictions += predict(backbone, [Request(x, predictor, top_k) for x in batch.pixels])
+        return predictions
 
     @property
     def active(self) -> int | None:
@@ -143,13 +134,13 @@ class Model:
     def report(self, version: int | None = None) -> Report:
         return self.store.version(version).report
 
-    def diff(self, a: int, b: int) -> holdings.Diff:
+    def diff(self, a: int, b: int) -> Diff:
         return holdings.compare(self.store, a, b)
 
     def images(
         self, *, label: str | None = None, task: str | int | None = None, version: int | None = None
     ) -> list[Example]:
-        """What a version holds embeddings of, by name."""
+        """Lists, by name, the images that a version holds embeddings of."""
         return holdings.list_images(self.store, version, label, task)
 
     def history(self) -> list[Event]:
@@ -189,15 +180,15 @@ class Model:
         with self.store.lock():
             self.store.delete()
 
-    def load(self, version: int | None = None) -> tuple[int, Classifier]:
-        """A version's number and classifier. The pointer is read afresh, so it is never stale."""
+    def load(self, version: int | None = None) -> tuple[int, Predictor]:
+        """Returns a version's number and predictor. It reads the pointer, so it is never stale."""
         tag = self.store.tag(version)
         return tag.version, self.runtime.load(self.store, tag)
 
-    # An order in steps, for a server that checks, learns and commits at different times.
+    # A job in steps, for a server that checks, learns and commits at different times.
 
-    def study(self, order: Order) -> Study:
-        return Study(self.store, self.runtime, order)
+    def job(self, spec: JobSpec) -> Job:
+        return Job(self.store, self.runtime, spec)
 
     def save(self, candidate: Candidate) -> Manifest:
         return self.store.add(candidate.draft, candidate.files, candidate.base, self.actor)
@@ -206,8 +197,21 @@ class Model:
         activated = not manifest.report.held_back and self.store.activate(manifest, self.actor)
         return LearnResult(manifest.version, activated, manifest.report)
 
-    def _carry_out(
-        self, order: Order, source: Source | None, on_progress: OnProgress | None = None
+    def _run(
+        self, spec: JobSpec, source: Source | None, on_progress: OnProgress | None = None
     ) -> LearnResult:
-        candidate = self.study(order).run(source, uuid.uuid4().hex, on_progress)
+        candidate = self.job(spec).run(source, uuid.uuid4().hex, on_progress)
         return self.activate(self.save(candidate))
+
+
+def _named_contents(images: ImageSource | Iterable[ImageSource]) -> Iterator[tuple[str, bytes]]:
+    """Yields each image's name, for error messages, and its bytes."""
+    sources = [images] if isinstance(images, str | PathLike | bytes) else images
+    for number, image in enumerate(sources):
+        if isinstance(image, bytes):
+            yield f"Image {number}", image
+            continue
+        try:
+            yield str(image), Path(image).read_bytes()
+        except OSError as error:
+            raise InvalidInputError(f"{image}: {error}") from None

@@ -1,20 +1,18 @@
 """What every recipe provides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
-from torch import Tensor
 
 from coen.errors import InvalidInputError
-from coen.images import Pixels
-from coen.reading import Slots
-from coen.report import Assessment, Dropped, Outcome
-from coen.task import Task
+from coen.inference import Predictor
+from coen.store.records import Files
+from coen.task import TaskLoader
+from coen_schema.report import Assessment, Dropped, Outcome, Transfer
 
-Files = Mapping[str, bytes]
-"""A version's state by file name. Only its recipe knows what the files mean."""
+NO_NEW_IMAGES = Transfer(passed=None, reason="The task holds no new image.")
 
 
 class RecipeSettings(BaseModel):
@@ -23,7 +21,7 @@ class RecipeSettings(BaseModel):
     seed: int = 0
 
     def changed(self, changes: Mapping[str, object]) -> Self:
-        """Checks each value, which may be given as text."""
+        """Returns a copy with `changes`, which are validated and may be given as text."""
         try:
             return self.model_validate({**dict(self), **changes})
         except ValidationError as error:
@@ -34,30 +32,10 @@ class RecipeSettings(BaseModel):
             ) from None
 
 
-class Seen(NamedTuple):
-    """The images that one classifier is asked about."""
-
-    pixels: Sequence[Pixels]
-    queries: Tensor
-    features: Tensor
-    """What the chosen prompts read: `[images, slots, width]`."""
-
-
-class Classifier(Protocol):
-    """One version, loaded for answering. Several threads may use it at once."""
-
-    labels: list[str]
-    unknown_below: float
-
-    def choose(self, queries: Tensor) -> list[Slots]:
-        """The read-only prompts that are to read each image, as many for one as for another."""
-
-    def classify(self, seen: Seen) -> tuple[Tensor, Tensor]:
-        """Probabilities, `[images, labels]`, and familiarities, `[images]`."""
-
-
 @dataclass(frozen=True)
-class Learnt:
+class FitResult:
+    """A new version's files, and what the report and the guard need to know of it."""
+
     files: Files
     assessment: Assessment
     old_confidence: Mapping[str, float]
@@ -71,9 +49,9 @@ class Recipe(Protocol):
     settings: Any
     """Its own kind of `RecipeSettings`. They shape learning; a version answers without them."""
     keeps_embeddings: bool
-    """If so, its files hold a `Knowledge`, and it can be corrected and edited."""
+    """Whether its files hold a `ModelState`, so that it can be corrected and edited."""
 
-    def learn(self, parent: Files | None, task: Task) -> tuple[Learnt, Outcome]:
-        """The next version. It must read the task's batches to the end."""
+    def learn(self, parent: Files | None, task: TaskLoader) -> tuple[FitResult, Outcome]:
+        """Returns the next version. It must read the task's batches to the end."""
 
-    def load(self, files: Files) -> Classifier: ...
+    def load(self, files: Files) -> Predictor: ...

@@ -1,4 +1,4 @@
-"""One submission of labelled images, on its way through the backbone."""
+"""Loading a task's images for a recipe."""
 
 import hashlib
 from collections import defaultdict
@@ -9,15 +9,14 @@ from itertools import zip_longest
 from torch import Tensor
 
 from coen.backbone import Backbone
-from coen.dataset import Dataset
+from coen.backbone.tokens import Tokens
+from coen.data.dataset import Dataset
+from coen.data.files import File
+from coen.data.images import Pixels
 from coen.errors import InvalidInputError
-from coen.files import File
-from coen.images import Pixels
-from coen.memory import Example
-from coen.prefetch import prefetched
 from coen.progress import Progress
-from coen.report import Skipped
-from coen.tokens import Tokens
+from coen.store.examples import Example
+from coen_schema.report import Skipped
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class Batch:
         return self.tokens.query.cpu()
 
 
-class Task:
-    """Decides which images are news to a model, and keeps account of what became of each."""
+class TaskLoader:
+    """Encodes the images that are new to a model, and records which were learnt or skipped."""
 
     def __init__(
         self,
@@ -80,7 +79,7 @@ class Task:
         progress.expect(len(self))
 
     def __len__(self) -> int:
-        """How many files are news to the model, unreadable ones too."""
+        """How many files are new to the model, unreadable ones too."""
         return len(self._pending)
 
     def read(self, example: Example) -> bytes:
@@ -91,33 +90,21 @@ class Task:
 
     @property
     def usable(self) -> list[Example]:
-        """Complete once `batches` has ended."""
+        """The images that were learnt or already held. It is complete once `batches` has ended."""
         return self.learnt + self.already_held
 
     def batches(self) -> Iterator[Batch]:
-        """The readable images' tokens. Raises at the end if most images were unusable."""
+        """Yields the readable images' tokens. Raises at the end if most images were unusable."""
         backbone = self._backbone
 
-        def decode(data: bytes) -> Pixels | InvalidInputError:
-            try:
-                return backbone.decode(data)
-            except InvalidInputError as error:
-                return error
-
-        pending = iter(self._pending)
-        contents = (file.read() for file, _ in self._pending)
-        for decoded in prefetched(decode, contents, backbone.batch_size):
-            examples, pixels = [], []
-            for result, (file, example) in zip(decoded, pending, strict=False):
-                if isinstance(result, InvalidInputError):
-                    self._skip(file, str(result))
-                else:
-                    examples.append(example)
-                    pixels.append(result)
-            if examples:
+        files = (((file, example), file.read()) for file, example in self._pending)
+        for batch in backbone.decode_batches(files):
+            for (file, _), reason in batch.failures:
+                self._skip(file, reason)
+            if examples := [example for _, example in batch.items]:
                 self.learnt += examples
-                yield Batch(examples, backbone.encode(pixels))
-            self.progress.advance("reading images", len(decoded))
+                yield Batch(examples, backbone.encode(batch.pixels))
+            self.progress.advance("reading images", batch.attempted)
         self._check_mostly_usable()
 
     def _skip(self, file: File, reason: str) -> None:

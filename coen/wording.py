@@ -6,6 +6,7 @@ LISTED = 8
 
 
 def some(items: Sequence[object]) -> str:
+    """Joins the first few items, and says how many more there are."""
     more = f" and {len(items) - LISTED} more" if len(items) > LISTED else ""
     return ", ".join(map(str, items[:LISTED])) + more
 

@@ -22,6 +22,8 @@ spec:
           - name: Learner
             ray_actor_options: {num_cpus: 2}
   rayClusterConfig:
+    # Every pod needs this Ray and Python 3.14, which the Dockerfile's image has.
+    rayVersion: "2.61.0"
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams:

@@ -11,6 +11,16 @@ from coen_client import Client
 from tests.samples import TINY, digits
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the tests marked `slow`.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
+        items[:] = [x for x in items if not x.get_closest_marker("slow")]
+
+
 @pytest.fixture(scope="session")
 def backbone():
     return Backbone(TINY)
@@ -39,7 +49,7 @@ def s3():
         yield
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def storage(request, tmp_path):
     if request.param == "folder":
         return open_storage(tmp_path / "store")

@@ -4,7 +4,7 @@ import threading
 from contextlib import contextmanager
 
 from benchmarks.harness import wait_until
-from coen_serving.worker import Worker
+from coen_serving.learning.worker import Worker
 
 
 @contextmanager
@@ -19,6 +19,6 @@ def working(workspace, lease=None):
         thread.join()
 
 
-def work_off(workspace):
+def drain_queue(workspace):
     with working(workspace):
-        wait_until(lambda: not workspace.journal.marked())
+        wait_until(lambda: not workspace.queue.marked())

@@ -7,7 +7,7 @@ from PIL import Image
 from timm.models.vision_transformer import VisionTransformer
 from torchvision.transforms.functional import to_tensor
 
-from coen.weights import fetch_weights, load_vit
+from coen.backbone.weights import fetch_weights, load_vit
 
 
 def plain_vit(backbone: str) -> VisionTransformer:

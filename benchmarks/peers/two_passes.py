@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from benchmarks.peers.plain import decode, plain_vit
-from coen.prefetch import prefetched
+from coen.data.loader import prefetched
 
 Classify = Callable[[list[bytes]], object]
 

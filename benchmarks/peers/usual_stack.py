@@ -16,10 +16,10 @@ import typer
 from starlette.requests import Request
 
 from benchmarks.peers.plain import decode
+from coen.backbone.weights import fetch_weights, load_vit
 from coen.defaults import DEFAULT_BACKBONE
-from coen.weights import fetch_weights, load_vit
-from coen_serving.local_ray import local_ray
-from coen_serving.logs import logging_config
+from coen_serving.launch.local_ray import local_ray
+from coen_serving.telemetry.logs import logging_config
 
 
 class TwoPasses:

@@ -5,20 +5,17 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import closing
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import httpx
 
 from coen_client import operations
-from coen_client.steps import ClientError, Operation, Pause, Request, Step, T, with_retries
+from coen_client.steps import ClientError, Operation, Pause, Request, Step, with_retries
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
-P = ParamSpec("P")
-Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
-
-class _Base(Generic[Http]):
+class _Base[Http: (httpx.Client, httpx.AsyncClient)]:
     _open: Callable[..., Http]
 
     def __init__(
@@ -50,11 +47,11 @@ class _Base(Generic[Http]):
         )
 
 
-def _blocking(
+def _blocking[**P, T](
     operation: Callable[Concatenate[str, P], Operation[T]],
-) -> Callable[Concatenate["Client", P], T]:
+) -> Callable[Concatenate[Client, P], T]:
     @wraps(operation)
-    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
         outcome = None
         started = operation(self.model, *args, **kwargs)
         with closing(with_retries(started, self._retries, self._http.base_url)) as steps:
@@ -69,11 +66,11 @@ def _blocking(
     return method
 
 
-def _awaitable(
+def _awaitable[**P, T](
     operation: Callable[Concatenate[str, P], Operation[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     @wraps(operation)
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def method(self: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         outcome = None
         started = operation(self.model, *args, **kwargs)
         with closing(with_retries(started, self._retries, self._http.base_url)) as steps:

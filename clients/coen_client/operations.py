@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from pydantic import BaseModel
+
 from coen_client import packing, wire
 from coen_client.packing import Source
-from coen_client.steps import ClientError, Operation, Pause, Reply, Request, call, fetch
+from coen_client.steps import ClientError, Operation, Pause, Request, call, fetch
+from coen_schema.history import Diff, Event
 
 IMAGES_PER_REQUEST = 64
 BYTES_PER_REQUEST = 32 * 2**20
@@ -170,8 +173,8 @@ def version(model: str, version: int | None = None) -> Operation[wire.VersionDet
     return (yield from _get(_path(model, "versions", str(version)), wire.VersionDetail))
 
 
-def diff(model: str, a: int, b: int) -> Operation[wire.Diff]:
-    return _get(_path(model, "diff"), wire.Diff, a=a, b=b)
+def diff(model: str, a: int, b: int) -> Operation[Diff]:
+    return _get(_path(model, "diff"), Diff, a=a, b=b)
 
 
 def images(
@@ -186,7 +189,7 @@ def images(
     return (yield from listing).images
 
 
-def history(model: str) -> Operation[list[wire.Event]]:
+def history(model: str) -> Operation[list[Event]]:
     return (yield from _get(_path(model, "history"), wire.History)).events
 
 
@@ -250,7 +253,7 @@ def _active(model: str) -> Operation[int]:
     return active
 
 
-def _get(path: str, reply: type[Reply], **params: object) -> Operation[Reply]:
+def _get[Reply: BaseModel](path: str, reply: type[Reply], **params: object) -> Operation[Reply]:
     return call(Request("GET", path, {"params": _given(**params)}, repeatable=True), reply)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -38,11 +38,9 @@ class Pause:
     seconds: float
 
 
-T = TypeVar("T")
-Reply = TypeVar("Reply", bound=BaseModel)
-Step = Request | Pause | Callable[[], object]
+type Step = Request | Pause | Callable[[], object]
 """A callable reads or writes files, which must not block an event loop."""
-Operation = Generator[Step, Any, T]
+type Operation[T] = Generator[Step, Any, T]
 
 
 def fetch(request: Request) -> Operation[bytes]:
@@ -54,11 +52,11 @@ def fetch(request: Request) -> Operation[bytes]:
     return response.content
 
 
-def call(request: Request, reply: type[Reply]) -> Operation[Reply]:
+def call[Reply: BaseModel](request: Request, reply: type[Reply]) -> Operation[Reply]:
     return _parse((yield from fetch(request)), reply)
 
 
-def with_retries(operation: Operation[T], retries: int, url: httpx.URL) -> Operation[T]:
+def with_retries[T](operation: Operation[T], retries: int, url: httpx.URL) -> Operation[T]:
     outcome = None
     with closing(operation):
         while True:
@@ -94,7 +92,9 @@ def _pause(outcome: httpx.Response | httpx.TransportError, attempt: int) -> floa
     return min(float(asked) if asked.isdecimal() else 0.25 * 2.0**attempt, MAX_PAUSE_SECONDS)
 
 
-def _parse(content: bytes, kind: type[Reply], refusal: httpx.Response | None = None) -> Reply:
+def _parse[Reply: BaseModel](
+    content: bytes, kind: type[Reply], refusal: httpx.Response | None = None
+) -> Reply:
     try:
         return kind.model_validate_json(content)
     except ValidationError:

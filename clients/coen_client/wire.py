@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from coen_client.reports import Kind, LabelReport, Report
+from coen_schema.history import Event
+from coen_schema.report import Kind, Report
 
 SHA256 = r"^[0-9a-f]{64}$"
 Number = Annotated[int, Field(ge=1, lt=2**31)]
@@ -138,36 +139,6 @@ class Image(BaseModel):
 
 class Images(BaseModel):
     images: list[Image]
-
-
-class LabelDiff(BaseModel):
-    label: str
-    a: LabelReport | None
-    b: LabelReport | None
-
-
-class Diff(BaseModel):
-    a: int
-    b: int
-    accuracy: tuple[float | None, float | None]
-    pool_size: tuple[int, int]
-    added_labels: list[str]
-    removed_labels: list[str]
-    added_images: int
-    removed_images: int
-    relabelled_images: int
-    labels: list[LabelDiff]
-
-
-class Event(BaseModel):
-    time: datetime
-    actor: str | None = Field(description="The name of the key that acted.")
-    action: str = Field(
-        description="submit, cancel or fail of a task; learn, correct, edit or import of a saved "
-        "version; activate, rollback or remove."
-    )
-    version: int | None = None
-    task: str | None = None
 
 
 class History(BaseModel):

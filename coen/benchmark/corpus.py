@@ -9,22 +9,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from coen.dataset import Dataset, find_labelled
+from coen.data.dataset import Dataset, find_labelled
+from coen.data.files import File, open_files
+from coen.data.labels import check_labels
+from coen.data.splits import MissingSplitError
 from coen.errors import InvalidInputError
-from coen.files import File, open_files
-from coen.labels import check_labels
-from coen.report import Skipped
-from coen.splits import MissingSplitError
 from coen.wording import some
+from coen_schema.report import Skipped
 
 TEST_SHARE = 0.2
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 Images = dict[str, File]
 """By the hash of their contents."""
 
 
-class Split(NamedTuple):
+class TrainTest(NamedTuple):
     """For each label, its images in the seed's order."""
 
     train: dict[str, list[File]]
@@ -73,11 +73,11 @@ class Corpus:
                 getattr(self._labels[label], part).setdefault(digest, file)
 
     def digest(self) -> str:
-        """Changes with the images, their labels and their split, and not with file names."""
+        """Hashes the images, their labels and their split, and not the file names."""
         contents = [(x, list(map(sorted, vars(own).values()))) for x, own in self._labels.items()]
         return hashlib.sha256(repr(contents).encode()).hexdigest()
 
-    def split(self, seed: int) -> Split:
+    def split(self, seed: int) -> TrainTest:
         train, test = {}, {}
         for label in self.labels:
             own = self._labels[label]
@@ -85,7 +85,7 @@ class Corpus:
             tested = min(max(round(TEST_SHARE * len(unsplit)), 1), max(len(unsplit) - 1, 0))
             train[label] = _shuffled(own.train, seed) + unsplit[tested:]
             test[label] = _shuffled(own.test, seed) + unsplit[:tested]
-        return Split(train, test)
+        return TrainTest(train, test)
 
     def check(self) -> None:
         check_labels(self._labels)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
 
-from coen.benchmark.corpus import Split
-from coen.dataset import Dataset
+from coen.benchmark.corpus import TrainTest
+from coen.data.dataset import Dataset
+from coen.data.files import File
+from coen.data.labels import normalised
 from coen.defaults import DEFAULT_RECIPE, DEFAULT_TASKS
 from coen.errors import InvalidInputError
-from coen.files import File
-from coen.labels import normalised
 from coen.wording import some
 
 
@@ -58,13 +58,13 @@ class Plan(BaseModel):
         parts = np.array_split(range(len(names)), count)
         return [PlannedTask(classes=[names[n] for n in part]) for part in parts]
 
-    def training_images(self, task: PlannedTask, split: Split) -> Dataset:
+    def training_images(self, task: PlannedTask, split: TrainTest) -> Dataset:
         most = task.images or self.images
         return Dataset(
             [(x, label) for label in task.classes for x in split.train[label][:most]], []
         )
 
-    def testing_images(self, tasks: list[PlannedTask], split: Split) -> dict[str, list[File]]:
+    def testing_images(self, tasks: list[PlannedTask], split: TrainTest) -> dict[str, list[File]]:
         for number, task in enumerate(tasks, start=1):
             if not any(split.test[label] for label in task.classes):
                 raise InvalidInputError(
@@ -89,7 +89,7 @@ def read_order(path: Path) -> list[str] | list[PlannedTask]:
         ]
         if not items:
             raise ValueError
-    except (ValidationError, ValueError):
+    except ValidationError, ValueError:
         raise InvalidInputError(
             f'{path} is not an order. Write UTF-8 JSON: classes, ["a", "b"]; or tasks, '
             '[["a", "b"], {"classes": ["c", "d"], "images": 5}].'

@@ -9,13 +9,13 @@ from pydantic import BaseModel
 
 from coen.benchmark.plan import Plan, PlannedTask
 from coen.errors import InvalidInputError
-from coen.report import Outcome, Skipped
 from coen.store.records import BackboneRecord, Manifest
+from coen_schema.report import Outcome, Skipped
 
 CALIBRATION_BINS = 15
 
 
-class Tally(BaseModel):
+class LabelResult(BaseModel):
     """How one label's test images fared."""
 
     images: int = 0
@@ -69,14 +69,14 @@ class Run(Figures):
         seed: int,
         tasks: Sequence[PlannedTask],
         versions: Sequence[Manifest],
-        tallies: Mapping[str, Tally],
+        results: Mapping[str, LabelResult],
     ) -> Self:
         def accuracy(labels: Sequence[str], after: int) -> float:
-            right = sum(tallies[label].right.get(after, 0) for label in labels)
-            return right / sum(tallies[label].images for label in labels)
+            right = sum(results[label].right.get(after, 0) for label in labels)
+            return right / sum(results[label].images for label in labels)
 
         for number, task in enumerate(tasks, start=1):
-            if not any(tallies[label].images for label in task.classes):
+            if not any(results[label].images for label in task.classes):
                 raise InvalidInputError(f"No test image of task {number} can be read.")
         last = len(tasks) - 1
         matrix = [[accuracy(x.classes, i) for x in tasks[: i + 1]] for i in range(len(tasks))]
@@ -87,23 +87,23 @@ class Run(Figures):
             final_accuracy=fmean(matrix[-1]),
             average_accuracy=fmean(map(fmean, matrix)),
             forgetting=forgetting(matrix),
-            image_accuracy=accuracy(list(tallies), last),
-            balanced_accuracy=fmean(accuracy([x], last) for x in tallies if tallies[x].images),
+            image_accuracy=accuracy(list(results), last),
+            balanced_accuracy=fmean(accuracy([x], last) for x in results if results[x].images),
             calibration_error=calibration_error(
-                [x for own in tallies.values() for x in own.verdicts]
+                [x for own in results.values() for x in own.verdicts]
             ),
             pool_size=versions[-1].pool_size,
             learning_seconds=sum(report.seconds for report in reports),
-            testing_seconds=sum(tally.seconds for tally in tallies.values()),
+            testing_seconds=sum(evaluate_label.seconds for evaluate_label in results.values()),
             tasks=[
                 TaskResult(
                     **dict(version.report), classes=task.classes, pool_size=version.pool_size
                 )
                 for task, version in zip(tasks, versions, strict=True)
             ],
-            test_images=sum(tally.images for tally in tallies.values()),
+            test_images=sum(evaluate_label.images for evaluate_label in results.values()),
             skipped=[item for report in reports for item in report.skipped]
-            + [item for tally in tallies.values() for item in tally.skipped],
+            + [item for evaluate_label in results.values() for item in evaluate_label.skipped],
         )
 
 

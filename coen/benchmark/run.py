@@ -12,8 +12,8 @@ from coen.backbone import Backbone
 from coen.benchmark.corpus import Corpus, open_corpus
 from coen.benchmark.plan import Plan
 from coen.benchmark.plot import plot
-from coen.benchmark.results import Result, Run, Setup, Tally
-from coen.benchmark.testing import tally
+from coen.benchmark.results import LabelResult, Result, Run, Setup
+from coen.benchmark.testing import evaluate_label
 from coen.errors import ConflictError, InvalidInputError
 from coen.model import Model
 from coen.progress import OnProgress
@@ -27,7 +27,7 @@ PLOT = "accuracy.png"
 def benchmark(
     paths: Sequence[Path], plan: Plan, backbone: Backbone, out: Path, on_progress: OnProgress
 ) -> tuple[Result, Path]:
-    """The result, and its folder in `out`. The same setup always gets the same folder."""
+    """Returns the result and its folder in `out`. The same setup always gets the same folder."""
     if any(out.resolve().is_relative_to(path.resolve()) for path in paths):
         raise InvalidInputError(
             f"{out} would lie among the images, as a class. Give another --out."
@@ -85,9 +85,9 @@ class _Stream:
             images = self._plan.training_images(self._tasks[done], self._split)
             model.learn(images, recipe=self._plan.recipe, on_progress=report)
 
-    def _test(self, model: Model, on_progress: OnProgress) -> dict[str, Tally]:
-        classifiers = [model.load(number)[1] for number in model.store.numbers()]
-        storage, tallies = self._storage, {}
+    def _test(self, model: Model, on_progress: OnProgress) -> dict[str, LabelResult]:
+        predictors = [model.load(number)[1] for number in model.store.numbers()]
+        storage, results = self._storage, {}
         done, total = 0, sum(map(len, self._tests.values()))
 
         def on_done(images: int) -> None:
@@ -97,14 +97,14 @@ class _Stream:
 
         for number, (label, files) in enumerate(self._tests.items()):
             if saved := storage.read(key := f"tallies/seed-{self._seed}/{number}.json"):
-                tallies[label] = Tally.model_validate_json(saved)
+                results[label] = LabelResult.model_validate_json(saved)
                 on_done(len(files))
                 continue
             first = next(n for n, task in enumerate(self._tasks) if label in task.classes)
-            asked = dict(enumerate(classifiers[first:], first))
-            tallies[label] = tally(self._backbone, asked, label, files, on_done)
-            storage.write(key, tallies[label].model_dump_json().encode())
-        return tallies
+            asked = dict(enumerate(predictors[first:], first))
+            results[label] = evaluate_label(self._backbone, asked, label, files, on_done)
+            storage.write(key, results[label].model_dump_json().encode())
+        return results
 
 
 @contextmanager
@@ -119,6 +119,6 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 def _code_digest() -> str:
-    """After a change to a recipe, the same command must not give back the old figures."""
+    """Hashes the library's source, so that a changed recipe never resumes an old run."""
     sources = sorted(Path(coen.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

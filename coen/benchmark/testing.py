@@ -3,43 +3,33 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from coen.answers import Question, predict
 from coen.backbone import Backbone
-from coen.benchmark.results import Tally
-from coen.errors import InvalidInputError
-from coen.files import File
-from coen.images import Pixels
-from coen.prefetch import prefetched
-from coen.recipe import Classifier
-from coen.report import Skipped
+from coen.benchmark.results import LabelResult
+from coen.data.files import File
+from coen.inference import Predictor, Request, predict
+from coen_schema.report import Skipped
 
 
-def tally(
+def evaluate_label(
     backbone: Backbone,
-    classifiers: Mapping[int, Classifier],
+    predictors: Mapping[int, Predictor],
     label: str,
     files: Sequence[File],
     on_done: Callable[[int], None],
-) -> Tally:
-    """`classifiers` are by task, in order. None of them is told which task the label belongs to."""
-    result, started = Tally(right=dict.fromkeys(classifiers, 0)), time.monotonic()
+) -> LabelResult:
+    """Classifies `files` with each task's predictor. None is told the label's task."""
+    result, started = LabelResult(right=dict.fromkeys(predictors, 0)), time.monotonic()
 
-    def decode(item: tuple[File, bytes]) -> Pixels | Skipped:
-        try:
-            return backbone.decode(item[1])
-        except InvalidInputError as error:
-            return Skipped(name=item[0].name, reason=str(error))
-
-    for batch in prefetched(decode, ((x, x.read()) for x in files), backbone.batch_size):
-        result.skipped += [item for item in batch if isinstance(item, Skipped)]
-        if pixels := [item for item in batch if not isinstance(item, Skipped)]:
-            tokens = backbone.encode(pixels)
-            result.images += len(pixels)
-            for task, classifier in classifiers.items():
-                questions = [Question(image, classifier, top_k=1) for image in pixels]
-                answers = predict(backbone.reader, tokens, questions)
+    for batch in backbone.decode_batches((file, file.read()) for file in files):
+        result.skipped += [Skipped(name=x.name, reason=reason) for x, reason in batch.failures]
+        if batch.pixels:
+            tokens = backbone.encode(batch.pixels)
+            result.images += len(batch.pixels)
+            for task, predictor in predictors.items():
+                requests = [Request(image, predictor, top_k=1) for image in batch.pixels]
+                answers = predict(backbone, requests, tokens)
                 result.right[task] += sum(answer.label == label for answer in answers)
             result.verdicts += [(answer.confidence, answer.label == label) for answer in answers]
-        on_done(len(batch))
+        on_done(batch.attempted)
     result.seconds = time.monotonic() - started
     return result

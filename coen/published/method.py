@@ -13,16 +13,17 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor
 
 from coen.backbone import Backbone
+from coen.data.images import Pixels
+from coen.embeddings.bank import number_labels
+from coen.embeddings.vectors import l2_normalize
 from coen.errors import InvalidInputError
-from coen.head import unit
-from coen.images import Pixels
-from coen.memory import number_labels
+from coen.inference import Features, Routing
 from coen.published.state import Parameters, State
 from coen.published.views import training_views
-from coen.reading import Slots
-from coen.recipe import Files, Learnt, RecipeSettings, Seen
-from coen.report import Outcome, Transfer
-from coen.task import Task
+from coen.recipe import NO_NEW_IMAGES, FitResult, RecipeSettings
+from coen.store.records import Files
+from coen.task import TaskLoader
+from coen_schema.report import Outcome, Transfer
 
 NO_TOP = Transfer(passed=None, reason="This recipe has no ToP check.")
 STEP_COST = 4
@@ -38,59 +39,61 @@ class LoopSettings(RecipeSettings):
 
 
 @dataclass(frozen=True)
-class ReadTask:
+class EncodedTask:
     """A task whose images have been through the backbone once."""
 
-    task: Task
+    task: TaskLoader
     queries: Tensor
     """Of `task.learnt`."""
     generator: torch.Generator
 
     def uniform(self, *shape: int) -> Tensor:
-        """U(−1, 1), as prompts and keys start."""
+        """Samples U(−1, 1), as prompts and keys start."""
         return 2 * torch.rand(shape, generator=self.generator) - 1
 
 
 class Method(ABC):
+    """A `Recipe` that trains a linear head, and any prompts, by gradient descent."""
+
     settings: Any = LoopSettings()
     keeps_embeddings = False
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
-        self.width = backbone.reader.width
+        self.width = backbone.prompt_encoder.width
 
     @abstractmethod
     def features(
         self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool
     ) -> tuple[Tensor, Tensor]:
-        """What the head reads, `[images, width]`, and each image's Σ cos(query, chosen keys)."""
+        """Returns the head's input, `[images, width]`, and each image's Σ cos(query, its keys)."""
 
-    def begin(self, parameters: Parameters, read: ReadTask) -> Outcome:
+    def begin(self, parameters: Parameters, encoded: EncodedTask) -> Outcome:
         """Adds to `parameters` the prompts and keys that a task starts from."""
         return Outcome(transfer=NO_TOP)
 
     def step(self, parameters: Parameters, optimiser: torch.optim.Optimizer) -> None:
         optimiser.step()
 
-    def finish(self, state: State, read: ReadTask) -> Parameters:
-        """What to keep after training, in place of or beside the trained parameters."""
+    def finish(self, state: State, encoded: EncodedTask) -> Parameters:
+        """Returns tensors to keep after training, in place of or beside the trained parameters."""
         return {}
 
     def pool(self, state: State) -> list[list[str]]:
-        """The labels that each entry was trained on."""
+        """Returns the labels that each entry was trained on."""
         return []
 
-    def load(self, files: Files) -> "MethodClassifier":
-        return MethodClassifier(self, State.from_files(files))
+    def load(self, files: Files) -> MethodPredictor:
+        return MethodPredictor(self, State.from_files(files))
 
-    def learn(self, parent: Files | None, task: Task) -> tuple[Learnt, Outcome]:
+    def learn(self, parent: Files | None, task: TaskLoader) -> tuple[FitResult, Outcome]:
         state = State.from_files(parent) if parent else State.empty(self.width)
         task.progress.expect(STEP_COST * self.settings.epochs * len(task))
         queries = [batch.queries for batch in task.batches()]
-        outcome = Outcome(transfer=Transfer(passed=None, reason="The task holds no new image."))
+        outcome = Outcome(transfer=NO_NEW_IMAGES)
         if queries:
             seed = self.settings.seed + len(state.examples)
-            read = ReadTask(task, torch.cat(queries), torch.Generator().manual_seed(seed))
+            encoded = EncodedTask(task, torch.cat(queries), torch.Generator().manual_seed(seed))
             taught, _ = number_labels(task.learnt)
             if len(taught) < 2 and self.settings.epochs:
                 raise InvalidInputError(
@@ -98,32 +101,32 @@ class Method(ABC):
                     f"images of at least two. This one has only {taught[0]!r}."
                 )
             parameters, labels = dict(state.parameters), state.labels_after(taught)
-            outcome = self.begin(parameters, read)
-            self._grow_head(parameters, len(labels), read.generator)
+            outcome = self.begin(parameters, encoded)
+            self._grow_head(parameters, len(labels), encoded)
             rows = {label: labels.index(label) for label in taught}
             parameters = self._train(parameters, task, rows, random.Random(seed))
-            state = state.adding(task.learnt, read.queries, parameters)
-            state.parameters.update(self.finish(state, read))
-        return Learnt(state.to_files(), state.assessment(self.pool(state)), {}, None), outcome
+            state = state.adding(task.learnt, encoded.queries, parameters)
+            state.parameters.update(self.finish(state, encoded))
+        return FitResult(state.to_files(), state.assessment(self.pool(state)), {}, None), outcome
 
-    def _grow_head(self, parameters: Parameters, labels: int, generator: torch.Generator) -> None:
+    def _grow_head(self, parameters: Parameters, labels: int, encoded: EncodedTask) -> None:
         weight = parameters.get("weight", torch.empty(0, self.width))
-        added = torch.rand(labels - len(weight), self.width, generator=generator) * 2 - 1
+        added = encoded.uniform(labels - len(weight), self.width)
         parameters["weight"] = torch.cat([weight, added / math.sqrt(self.width)])
         parameters["bias"] = F.pad(parameters.get("bias", torch.empty(0)), (0, len(added)))
 
     @torch.enable_grad()
     def _train(
-        self, start: Parameters, task: Task, rows: dict[str, int], chance: random.Random
+        self, start: Parameters, task: TaskLoader, rows: dict[str, int], rng: random.Random
     ) -> Parameters:
-        """`rows` gives the head's row for each of the task's labels. The others are masked."""
+        """Returns the trained parameters. `rows` are the head's rows for the task's labels."""
         settings, device = self.settings, self.backbone.device
         parameters = {name: x.to(device, copy=True).requires_grad_() for name, x in start.items()}
         # A new Adam leaves whatever gets no gradient, such as an earlier entry, as it is.
         optimiser = torch.optim.Adam(parameters.values(), settings.rate, fused=True)
         unmasked = torch.tensor(list(rows.values()), device=device)
         place = {label: number for number, label in enumerate(rows)}
-        for views in training_views(task, settings.epochs, settings.batch_size, chance):
+        for views in training_views(task, settings.epochs, settings.batch_size, rng):
             pixels = [view.pixels for view in views]
             targets = torch.tensor([place[view.label] for view in views], device=device)
             queries = self.backbone.encode(pixels).query
@@ -138,7 +141,7 @@ class Method(ABC):
         return {name: x.detach().cpu() for name, x in parameters.items()}
 
 
-class MethodClassifier:
+class MethodPredictor:
     def __init__(self, method: Method, state: State) -> None:
         self._method, self._device = method, method.backbone.device
         self._parameters = {name: x.to(self._device) for name, x in state.parameters.items()}
@@ -146,20 +149,23 @@ class MethodClassifier:
         self.unknown_below = state.summary.unknown_below
         rows = sorted(range(len(self.labels)), key=state.summary.labels.__getitem__)
         self._weight, self._bias = (state.parameters[x][rows].double() for x in ("weight", "bias"))
-        self._centres = unit(state.query_sums, torch.float64)
+        self._prototypes = l2_normalize(state.query_sums, torch.float64)
 
-    def choose(self, queries: Tensor) -> list[Slots]:
-        return [[]] * len(queries)
+    def route(self, queries: Tensor) -> Routing:
+        """Picks no read-only prompts. The method picks its own, for its second pass."""
+        return Routing([[]] * len(queries), self._classify)
 
     @torch.no_grad()
-    def classify(self, seen: Seen) -> tuple[Tensor, Tensor]:
+    def _classify(self, inputs: Features) -> tuple[Tensor, Tensor]:
         # A CPU's kernels round differently for each batch size, and gain little from batches.
-        size = 1 if self._device.type == "cpu" else len(seen.pixels)
+        size = 1 if self._device.type == "cpu" else len(inputs.pixels)
         features = [
             self._method.features(
-                self._parameters, seen.pixels[n * size :][:size], queries, training=False
+                self._parameters, inputs.pixels[n * size :][:size], queries, training=False
             )[0]
-            for n, queries in enumerate(seen.queries.to(self._device).split(size))
+            for n, queries in enumerate(inputs.queries.to(self._device).split(size))
         ]
         logits = F.linear(torch.cat(features).cpu().double(), self._weight, self._bias)
-        return logits.softmax(-1), (unit(seen.queries, torch.float64) @ self._centres.T).amax(1)
+        return logits.softmax(-1), (
+            l2_normalize(inputs.queries, torch.float64) @ self._prototypes.T
+        ).amax(1)

@@ -7,9 +7,9 @@ import torch
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 
-from coen.engine.blocks import attention, normed
-from coen.engine.trunk import embed
-from coen.images import Pixels
+from coen.backbone.forward import embed
+from coen.backbone.kernels import attention, layer_norm
+from coen.data.images import Pixels
 
 
 def second_pass(
@@ -18,7 +18,7 @@ def second_pass(
     inserted: Tensor | None = None,
     prefixes: Sequence[Tensor] = (),
 ) -> Tensor:
-    """The final normalised tokens in fp32: [CLS], and then those that were inserted after it.
+    """Returns the final normalised tokens in fp32: [CLS], and then the inserted ones.
 
     `inserted` is `[images, length, width]`. Each of `prefixes` holds one block's keys and values,
     `[images, 2, length, width]`, from the first block on.
@@ -30,17 +30,17 @@ def second_pass(
     for number, block in enumerate(vit.blocks):
         prefix = prefixes[number] if number < len(prefixes) else None
         x = _block(block, x, prefix, wanted if block is vit.blocks[-1] else x.shape[1])
-    return normed(vit.norm, x).float()
+    return layer_norm(vit.norm, x).float()
 
 
 def _block(block: Block, x: Tensor, prefix: Tensor | None, wanted: int) -> Tensor:
-    """The outputs of the first `wanted` tokens."""
-    q, k, v = block.attn.qkv(normed(block.norm1, x)).chunk(3, -1)
+    """Returns the outputs of the first `wanted` tokens."""
+    q, k, v = block.attn.qkv(layer_norm(block.norm1, x)).chunk(3, -1)
     if prefix is not None:
         keys, values = prefix.to(q.dtype).unbind(1)
         k, v = torch.cat([keys, k], 1), torch.cat([values, v], 1)
     heads = block.attn.num_heads
     q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in (q[:, :wanted], k, v))
     x = x[:, :wanted] + block.ls1(block.attn.proj(attention(q, k, v)))
-    output: Tensor = x + block.ls2(block.mlp(normed(block.norm2, x)))
+    output: Tensor = x + block.ls2(block.mlp(layer_norm(block.norm2, x)))
     return output

@@ -8,12 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coen.classifier import unknown_threshold
-from coen.head import unit
-from coen.memory import Example, example_files, read_examples
-from coen.recipe import Files
-from coen.report import Assessment, LabelReport, PoolEntry
-from coen.store.records import Record
+from coen.embeddings.vectors import l2_normalize
+from coen.heads.predictor import unknown_threshold
+from coen.store.examples import Example, example_files, read_examples
+from coen.store.records import Files, Record
+from coen_schema.report import Assessment, LabelReport, PoolEntry
 
 Parameters = dict[str, Tensor]
 """The head's `weight` and `bias`, and whatever else the recipe trains or keeps."""
@@ -37,14 +36,14 @@ class State:
     parameters: Parameters
 
     @staticmethod
-    def empty(width: int) -> "State":
+    def empty(width: int) -> State:
         return State(Summary(labels=[], task_labels=[]), [], torch.empty(0, width), {})
 
-    def adding(self, examples: list[Example], queries: Tensor, parameters: Parameters) -> "State":
+    def adding(self, examples: list[Example], queries: Tensor, parameters: Parameters) -> State:
         old, taught = self.summary, sorted({example.label for example in examples})
         labels = self.labels_after(taught)
         place = {label: row for row, label in enumerate(labels)}
-        targets, queries = torch.tensor([place[x.label] for x in examples]), unit(queries)
+        targets, queries = torch.tensor([place[x.label] for x in examples]), l2_normalize(queries)
         sums = F.pad(self.query_sums, (0, 0, 0, len(labels) - len(old.labels)))
         sums = sums.index_add(0, targets, queries)
 
@@ -67,7 +66,7 @@ class State:
         return list(dict.fromkeys(self.summary.labels + taught))
 
     def assessment(self, pool: list[list[str]]) -> Assessment:
-        """`pool` gives the labels that each entry was trained on."""
+        """Returns an assessment without accuracies. `pool` gives each entry's labels."""
         counts = Counter(example.label for example in self.examples)
         return Assessment(
             accuracy=None,
@@ -97,7 +96,7 @@ class State:
         }
 
     @staticmethod
-    def from_files(files: Files) -> "State":
+    def from_files(files: Files) -> State:
         tensors = safetensors.torch.load(files["state.safetensors"])
         summary, sums = Summary.from_bytes(files["summary.json"]), tensors.pop("query_sums")
         return State(summary, read_examples(files), sums, tensors)

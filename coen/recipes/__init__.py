@@ -21,7 +21,7 @@ def check_recipe(name: str) -> None:
         raise InvalidInputError(f"There is no recipe {name!r}. Use one of: {', '.join(RECIPES)}.")
 
 
-def build_recipe(name: str, backbone: "Backbone") -> "Recipe":
+def build_recipe(name: str, backbone: Backbone) -> Recipe:
     check_recipe(name)
     recipe: Recipe = import_module(f"{__name__}.{RECIPES[name]}").RECIPE(backbone)
     return recipe

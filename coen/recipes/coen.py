@@ -1,16 +1,17 @@
 """The default recipe: read-only prompts, the ToP check, enhancement and closed-form heads."""
 
 from coen.backbone import Backbone
-from coen.classifier import PoolClassifier
-from coen.knowledge import Knowledge
-from coen.lesson import Lesson, Settings
-from coen.memory import Memory
-from coen.pool import Pool
-from coen.recipe import Files, Learnt
-from coen.report import Outcome, Transfer
-from coen.sample import Sample
-from coen.task import Task
-from coen.waiting import WaitingRoom
+from coen.embeddings.bank import EmbeddingBank
+from coen.heads.predictor import PoolPredictor
+from coen.learning.settings import Settings
+from coen.learning.state import ModelState
+from coen.learning.token_cache import TokenCache
+from coen.learning.token_set import TokenSet
+from coen.learning.trainer import TaskTrainer
+from coen.recipe import NO_NEW_IMAGES, FitResult
+from coen.store.records import Files
+from coen.task import TaskLoader
+from coen_schema.report import Outcome
 
 
 class Coen:
@@ -18,30 +19,31 @@ class Coen:
     keeps_embeddings = True
 
     def __init__(self, backbone: Backbone) -> None:
-        self.reader = backbone.reader
-        self.waiting = WaitingRoom()
+        self.prompt_encoder = backbone.prompt_encoder
+        self.token_cache = TokenCache()
 
-    def load(self, files: Files) -> PoolClassifier:
-        return PoolClassifier.from_files(files)
+    def load(self, files: Files) -> PoolPredictor:
+        return PoolPredictor.from_files(files)
 
-    def learn(self, parent: Files | None, task: Task) -> tuple[Learnt, Outcome]:
-        reader, settings = self.reader, self.settings
-        before = Knowledge.from_files(parent) if parent else Knowledge.empty(reader.width)
-        outcome = Outcome(transfer=Transfer(passed=None, reason="The task holds no new image."))
+    def learn(self, parent: Files | None, task: TaskLoader) -> tuple[FitResult, Outcome]:
+        prompt_encoder, settings = self.prompt_encoder, self.settings
+        before = ModelState.from_files(parent) if parent else ModelState.empty(prompt_encoder.width)
+        outcome = Outcome(transfer=NO_NEW_IMAGES)
         after, batches = before, task.batches()
-        if (sample := Sample.take(batches, settings.token_cache_bytes)).examples:
-            pool = Pool.from_files(parent) if parent else None
-            lesson = Lesson(reader, settings, self.waiting, before.memory, pool, task.progress)
-            outcome, placement, embedded = lesson.study(sample)
+        if (sample := TokenSet.take(batches, settings.token_cache_bytes)).examples:
+            trainer = TaskTrainer(
+                prompt_encoder, settings, self.token_cache, before.bank, before.pool, task.progress
+            )
+            outcome, assignment, embedded = trainer.run(sample)
             del sample  # Its tokens are gigabytes.
-            added = Memory.join([embedded, *placement.embed(reader, batches)])
-            after = after.adding(added, lesson.trained)
+            added = EmbeddingBank.join([embedded, *assignment.embed(prompt_encoder, batches)])
+            after = after.adding(added, trainer.trained)
         task.progress.advance("fitting heads")
         if task.replace:
             after = after.replacing(task.usable)
         if len(task.usable) <= settings.correction_images:
-            after = after.pinning(task.usable)
-        return after.settle(before), outcome
+            after = after.with_overrides(task.usable)
+        return after.refit(before), outcome
 
 
 RECIPE = Coen

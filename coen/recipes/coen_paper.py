@@ -6,14 +6,15 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from coen import equations
-from coen.head import FOLDS, class_means, fit_head
-from coen.holdout import TOP_FOLD, group_near_duplicates, held_out
-from coen.memory import number_labels
-from coen.prefetch import prefetched
-from coen.published.method import ReadTask
+from coen.data.loader import prefetched
+from coen.embeddings.bank import FOLDS, number_labels
+from coen.embeddings.holdout import TOP_FOLD, group_near_duplicates, held_out
+from coen.embeddings.vectors import class_means
+from coen.heads.linear import fit_linear_head
+from coen.published.method import EncodedTask
 from coen.published.state import Parameters
 from coen.recipes import dualprompt
-from coen.report import Enhancement, Outcome, Transfer
+from coen_schema.report import Enhancement, Outcome, Transfer
 
 
 class Settings(dualprompt.Settings):
@@ -29,12 +30,14 @@ class CoenPaper(dualprompt.DualPrompt):
     def first_outcome(self) -> Outcome:
         return Outcome(transfer=Transfer(passed=None, reason="The pool has no prompt to test yet."))
 
-    def next_entry(self, parameters: Parameters, read: ReadTask) -> tuple[Tensor, Tensor, Outcome]:
+    def next_entry(
+        self, parameters: Parameters, encoded: EncodedTask
+    ) -> tuple[Tensor, Tensor, Outcome]:
         keys, prompts = parameters["keys"], parameters["prompts"]
-        _, targets = number_labels(read.task.learnt)
-        w = equations.relevance(keys, class_means(read.queries, targets))
+        _, targets = number_labels(encoded.task.learnt)
+        w = equations.relevance(keys, class_means(encoded.queries, targets))
         matched = int(w.argmax())
-        result = self._check(parameters, matched, read)
+        result = self._check(parameters, matched, encoded)
         if result.passed is not False:
             return keys[matched], prompts[matched], Outcome(transfer=result)
         rho, shares = equations.least_relevant(w, self.settings.h)
@@ -43,12 +46,12 @@ class CoenPaper(dualprompt.DualPrompt):
         return key, prompt, Outcome(transfer=result, enhancement=enhancement)
 
     @torch.no_grad()
-    def _check(self, parameters: Parameters, matched: int, read: ReadTask) -> Transfer:
+    def _check(self, parameters: Parameters, matched: int, encoded: EncodedTask) -> Transfer:
         """ToP on the task's images alone, with the same head fitted under each prompt."""
-        task, device = read.task, self.backbone.device
+        task, device = encoded.task, self.backbone.device
         sample = task.learnt[: self.settings.trial_images]  # Its labels take turns.
         _, targets = number_labels(sample)
-        groups = group_near_duplicates(sample, read.queries[: len(sample)])
+        groups = group_near_duplicates(sample, encoded.queries[: len(sample)])
         if int((held := held_out(sample, groups, TOP_FOLD)).sum()) < 2:
             reason = "The task has too few images to test."
             return Transfer(passed=None, reason=reason, matched_entry=matched + 1)
@@ -60,11 +63,13 @@ class CoenPaper(dualprompt.DualPrompt):
                 parts.append(self.prompted(shared, picked, pixels).cpu())
                 task.progress.advance("checking ToP", len(pixels))
             features, rows = torch.cat(parts), (~held).nonzero()[:, 0]
-            head = fit_head(features[rows], targets[rows], groups[rows] % FOLDS, ~held[rows]).head
+            head = fit_linear_head(
+                features[rows], targets[rows], groups[rows] % FOLDS, ~held[rows]
+            ).head
             return F.cross_entropy(head.scores(features[held]), targets[held], reduction="none")
 
         pool = losses(parameters["prompts"][matched])
-        fresh = losses(read.uniform(*parameters["prompts"].shape[1:]))
+        fresh = losses(encoded.uniform(*parameters["prompts"].shape[1:]))
         passed = equations.top(fresh, pool)
         return Transfer(
             passed=passed,

@@ -6,12 +6,12 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from coen.data.images import Pixels
 from coen.equations import similarity
-from coen.images import Pixels
-from coen.published.method import NO_TOP, LoopSettings, Method, ReadTask
+from coen.published.method import NO_TOP, EncodedTask, LoopSettings, Method
 from coen.published.second_pass import second_pass
 from coen.published.state import Parameters, State
-from coen.report import Outcome
+from coen_schema.report import Outcome
 
 SHARED_BLOCKS = 2
 SHARED_LENGTH = 5
@@ -25,24 +25,26 @@ class Settings(LoopSettings):
 class DualPrompt(Method):
     settings: Settings = Settings()
 
-    def begin(self, parameters: Parameters, read: ReadTask) -> Outcome:
+    def begin(self, parameters: Parameters, encoded: EncodedTask) -> Outcome:
         if "keys" in parameters:
-            key, prompt, outcome = self.next_entry(parameters, read)
+            key, prompt, outcome = self.next_entry(parameters, encoded)
             parameters["keys"] = torch.cat([parameters["keys"], key[None]])
             parameters["prompts"] = torch.cat([parameters["prompts"], prompt[None]])
         else:
             length, outcome = self.settings.prompt_length, self.first_outcome()
-            parameters["shared"] = read.uniform(SHARED_BLOCKS, 2, SHARED_LENGTH, self.width)
-            parameters["keys"] = read.uniform(1, self.width)
-            parameters["prompts"] = read.uniform(1, PICKED_BLOCKS, 2, length, self.width)
+            parameters["shared"] = encoded.uniform(SHARED_BLOCKS, 2, SHARED_LENGTH, self.width)
+            parameters["keys"] = encoded.uniform(1, self.width)
+            parameters["prompts"] = encoded.uniform(1, PICKED_BLOCKS, 2, length, self.width)
         return outcome.model_copy(update={"trained_entry": len(parameters["keys"])})
 
     def first_outcome(self) -> Outcome:
         return Outcome(transfer=NO_TOP)
 
-    def next_entry(self, parameters: Parameters, read: ReadTask) -> tuple[Tensor, Tensor, Outcome]:
-        """The key and the prompt that a later task starts from."""
-        return read.uniform(self.width), parameters["prompts"][-1], Outcome(transfer=NO_TOP)
+    def next_entry(
+        self, parameters: Parameters, encoded: EncodedTask
+    ) -> tuple[Tensor, Tensor, Outcome]:
+        """Returns the key and the prompt that a later task starts from."""
+        return encoded.uniform(self.width), parameters["prompts"][-1], Outcome(transfer=NO_TOP)
 
     def features(
         self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool
@@ -56,7 +58,7 @@ class DualPrompt(Method):
         return self.prompted(parameters["shared"], picked, pixels), pull
 
     def prompted(self, shared: Tensor, picked: Tensor, pixels: Sequence[Pixels]) -> Tensor:
-        """[CLS] under `picked`, which has one prompt for all the images or one for each."""
+        """Returns [CLS] under `picked`, which has one prompt for all images or one for each."""
         blocks = (*shared[None].unbind(1), *picked.unbind(1))
         prefixes = [prefix.expand(len(pixels), -1, -1, -1) for prefix in blocks]
         return second_pass(self.backbone.vit, pixels, prefixes=prefixes)[:, 0]

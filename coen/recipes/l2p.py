@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from coen.data.images import Pixels
 from coen.equations import similarity
-from coen.images import Pixels
-from coen.published.method import LoopSettings, Method, ReadTask
+from coen.published.method import EncodedTask, LoopSettings, Method
 from coen.published.second_pass import second_pass
 from coen.published.state import Parameters, State
-from coen.report import Outcome
+from coen_schema.report import Outcome
 
 POOL_SIZE = 10
 PICKED = 5
@@ -26,12 +26,12 @@ class Settings(LoopSettings):
 class L2P(Method):
     settings: Settings = Settings()
 
-    def begin(self, parameters: Parameters, read: ReadTask) -> Outcome:
+    def begin(self, parameters: Parameters, encoded: EncodedTask) -> Outcome:
         if "keys" not in parameters:
             length = self.settings.prompt_length
-            parameters["keys"] = read.uniform(POOL_SIZE, self.width)
-            parameters["prompts"] = read.uniform(POOL_SIZE, length, self.width)
-        return super().begin(parameters, read)
+            parameters["keys"] = encoded.uniform(POOL_SIZE, self.width)
+            parameters["prompts"] = encoded.uniform(POOL_SIZE, length, self.width)
+        return super().begin(parameters, encoded)
 
     def features(
         self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from coen.images import Pixels
+from coen.data.images import Pixels
 from coen.published.method import Method
 from coen.published.state import Parameters
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from coen.head import unit
-from coen.published.method import LoopSettings, ReadTask
+from coen.embeddings.vectors import l2_normalize
+from coen.published.method import EncodedTask, LoopSettings
 from coen.published.state import Parameters, State
 from coen.recipes.linear import Linear
 
@@ -15,8 +15,8 @@ class Settings(LoopSettings):
 class NearestMean(Linear):
     settings: Settings = Settings()
 
-    def finish(self, state: State, read: ReadTask) -> Parameters:
-        return {"weight": unit(state.query_sums)}
+    def finish(self, state: State, encoded: EncodedTask) -> Parameters:
+        return {"weight": l2_normalize(state.query_sums)}
 
 
 RECIPE = NearestMean

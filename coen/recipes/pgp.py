@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from coen.published.method import ReadTask
+from coen.published.method import EncodedTask
 from coen.published.state import Parameters, State
 from coen.recipes.dualprompt import DualPrompt
 
@@ -21,8 +21,8 @@ class PGP(DualPrompt):
             basis = parameters["basis"]
             parameters[name].sub_((parameters[name] - old) @ basis @ basis.T)
 
-    def finish(self, state: State, read: ReadTask) -> Parameters:
-        moment = read.queries.T @ read.queries + state.parameters.get("moment", 0)
+    def finish(self, state: State, encoded: EncodedTask) -> Parameters:
+        moment = encoded.queries.T @ encoded.queries + state.parameters.get("moment", 0)
         return {"moment": moment, "basis": leading_directions(moment)}
 
 

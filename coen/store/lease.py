@@ -14,7 +14,7 @@ _FREE = b"free"
 
 
 class Lease:
-    """Its holder keeps rewriting a key. It has expired once a rival sees that key stand still.
+    """The holder keeps rewriting a key. The lease expires once a rival sees no change in it.
 
     Each side times this on its own clock, so the machines' clocks need not agree.
     """

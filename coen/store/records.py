@@ -1,13 +1,16 @@
 """The JSON records of the store."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from coen.errors import DamagedStoreError
-from coen.report import Kind, Report
+from coen_schema.report import Kind, Report
 
+type Files = Mapping[str, bytes]
+"""A version's state by file name. Only its recipe knows what the files mean."""
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Action = Literal["activate", "rollback"]
 
@@ -46,7 +49,7 @@ class BackboneRecord(BaseModel):
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
-    def matches(self, other: "BackboneRecord") -> bool:
+    def matches(self, other: BackboneRecord) -> bool:
         return self.model_dump(exclude={"name"}) == other.model_dump(exclude={"name"})
 
     def __str__(self) -> str:

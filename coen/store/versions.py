@@ -26,7 +26,7 @@ def model_prefix(model: str) -> str:
 
 
 class Versions:
-    """Reading takes no lock. Every change holds the model's lock, and so happens in some order."""
+    """One model's part of the store. Reading takes no lock, and every change takes the model's."""
 
     def __init__(self, storage: Storage, model: str) -> None:
         self.model = model
@@ -55,7 +55,7 @@ class Versions:
             )
 
     def tag(self, version: int | None) -> Tag:
-        """A kept version, by default the active one."""
+        """Returns a kept version's tag, by default the active one."""
         if version is None:
             return self.active()
         if (registration := self._registration(version)).removed:
@@ -72,7 +72,7 @@ class Versions:
         return self.blobs.named(manifest.files)
 
     def numbers(self) -> list[int]:
-        """Of every version there has been."""
+        """Returns the number of every version, removed ones included."""
         return self._numbered("versions")
 
     def registrations(self, after: int = 0) -> list[Registration]:
@@ -83,7 +83,7 @@ class Versions:
         return found
 
     def manifests(self) -> list[Manifest]:
-        """Of every kept version that is whole."""
+        """Returns the manifest of every version that is neither removed nor damaged."""
         found = []
         for registration in self.registrations():
             with suppress(DamagedStoreError):
@@ -91,7 +91,7 @@ class Versions:
         return found
 
     def find_task(self, task: str | int) -> Registration:
-        """By the task's id, or by the number of the version that it made."""
+        """Finds the version that a task made, by the task's id or by that version's number."""
         if re.fullmatch(r"[0-9]{1,9}", str(task)):
             return self._registration(int(task))
         for registration in self.registrations():
@@ -127,7 +127,7 @@ class Versions:
                 for name in (name for name, digest in digests.items() if digest not in present):
                     self.blobs.write(files[name])
                 return self._register(draft, digests, base, actor)
-        except (OSError, NotFoundError):
+        except OSError, NotFoundError:
             with suppress(OSError, DamagedStoreError), self.lock():
                 self._sweep()  # What was written must not keep the disk full.
             raise
@@ -161,12 +161,12 @@ class Versions:
     def remove(self, choose: Callable[[], Collection[int]], actor: str | None) -> list[int]:
         """Deletes the versions that `choose` names once locked, and the files only they used."""
         with self.lock():
-            doomed, pointer = sorted(set(choose())), self.pointer()
-            if pointer and pointer.version in doomed:
+            removing, pointer = sorted(set(choose())), self.pointer()
+            if pointer and pointer.version in removing:
                 raise ConflictError(f"Version {pointer.version} is active. Roll back first.")
-            registrations = [self._registration(version) for version in doomed]
+            registrations = [self._registration(version) for version in removing]
             registrations = [r for r in registrations if not r.removed]
-            self._in_use(besides=doomed)  # Raises now, if it would not be able to sweep.
+            self._in_use(besides=removing)  # Raises now, if it would not be able to sweep.
             for old in registrations:
                 new = old.model_copy(update={"removed": Stamp(actor=actor)})
                 self._swap(self._version_key(old.version), old.to_bytes(), new.to_bytes())

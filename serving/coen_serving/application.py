@@ -7,11 +7,11 @@ from prometheus_client import Metric
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from coen_serving.answering import MAX_CLASSIFY_REQUESTS
 from coen_serving.config import Config
-from coen_serving.learner import Learner
-from coen_serving.routes import build_app
-from coen_serving.service import Service
+from coen_serving.http.app import build_app
+from coen_serving.http.service import Service
+from coen_serving.inference.batcher import MAX_CLASSIFY_REQUESTS
+from coen_serving.learning.learner import Learner
 
 NAME = "coen"
 Options = dict[str, Any]

@@ -6,18 +6,18 @@ from starlette.middleware import Middleware
 
 from coen.store import open_storage
 from coen_serving import STORE_VARIABLE
-from coen_serving.guard import Guard
-from coen_serving.keys import Keyring
-from coen_serving.limits import Limits
+from coen_serving.http.auth import AuthMiddleware
+from coen_serving.http.keys import Keyring
+from coen_serving.http.limits import BodyLimitMiddleware
 
 
 def environment(store: str) -> dict[str, str]:
-    """What makes a proxy call `middleware`."""
+    """Returns the environment variables that make a proxy call `middleware`."""
     callback = f"{__name__}.{middleware.__name__}"
     return {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": callback, STORE_VARIABLE: store}
 
 
 def middleware() -> list[Middleware]:
-    """Serve puts the last one outermost."""
+    """Returns the proxy's middleware. Serve puts the last one outermost."""
     keyring = Keyring(open_storage(os.environ[STORE_VARIABLE]))
-    return [Middleware(Limits), Middleware(Guard, keyring)]
+    return [Middleware(BodyLimitMiddleware), Middleware(AuthMiddleware, keyring)]

@@ -7,7 +7,7 @@ import ray
 from coen.backbone import Backbone
 from coen.store import open_storage
 from coen_serving.config import Config
-from coen_serving.logs import print_as_json
+from coen_serving.telemetry.logs import print_as_json
 from coen_serving.workspace import Workspace
 
 

@@ -6,16 +6,17 @@ import pytest
 
 from benchmarks.harness import Labelled
 from coen import Model
+from coen.embeddings.bank import EmbeddingBank
 from coen.errors import ConflictError, InvalidInputError, NotFoundError
-from coen.lesson import Settings
-from coen.memory import Memory
+from coen.heads.pool import Pool
+from coen.learning.settings import Settings
 from tests.samples import accuracy, as_files, data_of, digits, patches, write_folder
 
 SCENES = ["sky", "pagoda", "trees", "petals"]
 
 
-def memory_of(model):
-    return Memory.from_files(model.store.files(model.store.version(None)))
+def bank_of(model):
+    return EmbeddingBank.from_files(model.store.files(model.store.version(None)))
 
 
 def entry_labels(model):
@@ -33,8 +34,9 @@ def test_a_new_domain_gets_an_enhanced_entry_and_a_known_one_joins(model, teach)
     known = teach(digits("4567", 30)).report
     assert (known.transfer.passed, known.transfer.matched_entry) == (True, 1)
     assert (known.enhancement, known.trained_entry) == (None, None)
-    assert known.transfer.pool_risk > 0
-    assert known.transfer.fresh_risk > 0
+    assert known.transfer.key_distance < 1 < new_domain.transfer.key_distance
+    # Guessing among the eight digits would cost log 8 = 2.1.
+    assert known.transfer.pool_risk < known.transfer.fresh_risk < 1
 
     # More images of old labels go home, each to its own entry; a new label goes to its kind.
     teach(digits("0", 1, start=40) + patches(["sky"], 1, start=40))
@@ -74,8 +76,8 @@ def test_tiny_tasks_add_up_to_a_trained_prompt(model, teach):
     assert teach(digits("4", 3)).report.trained_entry is None
     assert teach(digits("5", 17)).report.trained_entry == 2  # The entry outgrew its prompt.
     assert entry_labels(model) == {2: list("012345")}
-    memory = memory_of(model)
-    assert len({example.sha256 for example in memory.examples}) == len(memory) == 60
+    bank = bank_of(model)
+    assert len({example.sha256 for example in bank.examples}) == len(bank) == 60
 
 
 def test_narrow_tasks_renew_their_prompt_until_a_wide_one_closes_the_entry(model, teach):
@@ -87,7 +89,7 @@ def test_narrow_tasks_renew_their_prompt_until_a_wide_one_closes_the_entry(model
     (closed,) = entry_labels(model)
     teach(digits("01", 8, start=10))
     assert closed in entry_labels(model)
-    assert len(memory_of(model)) == 56
+    assert len(bank_of(model)) == 56
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,7 @@ def test_a_large_task_takes_in_the_tiny_one_before_it(model, teach):
 def test_a_task_past_the_token_cache_trains_on_a_sample_and_keeps_all(model, teach):
     hurried(model, token_cache_bytes=48 * 6 * 196 * 192 * 4)
     assert teach(digits("012", 50)).report.trained_entry == 1
-    assert memory_of(model).entries.tolist() == [1] * 150
+    assert bank_of(model).entries.tolist() == [1] * 150
 
 
 def test_an_image_counts_once_and_moves_when_relabelled(model, teach):
@@ -126,7 +128,7 @@ def test_an_image_counts_once_and_moves_when_relabelled(model, teach):
     assert teach(images).report.already_held == 6
     report = teach([Labelled("2", image.data) for image in images[:3]]).report
     assert (report.images, report.relabelled, report.new_labels) == (3, 3, ["2"])
-    assert sorted(example.label for example in memory_of(model).examples) == list("111222")
+    assert sorted(example.label for example in bank_of(model).examples) == list("111222")
     assert model.versions()[-1].labels == ["1", "2"]
 
 
@@ -183,3 +185,19 @@ def test_a_task_overtaken_by_rollbacks_is_saved_but_not_activated(model, teach):
 
     result = teach(digits("2", 2), on_progress=there_and_back)
     assert (result.version, result.activated, model.active) == (3, False, 2)
+
+
+def test_a_batch_is_routed_once(model, teach, monkeypatch):
+    teach(digits("01", 2))
+    routed, route = [], Pool.route
+    monkeypatch.setattr(Pool, "route", lambda pool, x: routed.append(len(x)) or route(pool, x))
+    model.classify(data_of(digits("01", 2, start=9)))
+    assert routed == [4]
+
+
+def test_an_image_that_cannot_be_classified_is_named(model, teach, tmp_path):
+    teach(digits("0", 1))
+    with pytest.raises(InvalidInputError, match="Image 1: Not an image"):
+        model.classify([digits("0", 1)[0].data, b"junk"])
+    with pytest.raises(InvalidInputError, match=r"absent\.png: .*No such file"):
+        model.classify(tmp_path / "absent.png")

@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 import json
 import shutil
 import subprocess
@@ -7,27 +6,54 @@ import subprocess
 import pytest
 
 from benchmarks.harness import as_tar
-from coen.holdings import Diff
-from coen.report import Report
-from coen_client import AsyncClient, Client, ClientError, reports, wire
+from coen import Model
+from coen_client import AsyncClient, ClientError, wire
 from tests.samples import as_files, data_of, digits, write_folder
 
 
-def test_both_clients_offer_the_same_calls():
-    def signatures(client):
-        return {n: inspect.signature(f) for n, f in vars(client).items() if not n.startswith("_")}
+class Awaiting:
+    """An `AsyncClient` whose calls are each run to their end."""
 
-    assert signatures(Client) == signatures(AsyncClient)
+    def __init__(self, client, runner):
+        self._client, self._runner = client, runner
+
+    def __getattr__(self, name):
+        return lambda *a, **options: self._runner.run(getattr(self._client, name)(*a, **options))
 
 
-def test_the_wire_types_hold_every_field_of_the_library_s():
-    def fields(kind):
-        definitions = kind.model_json_schema()
-        types = {kind.__name__: definitions, **definitions["$defs"]}
-        return {name: set(schema["properties"]) for name, schema in types.items()}
+@pytest.fixture(params=["sync", "async"])
+def either(request, server, client):
+    if request.param == "sync":
+        yield client
+        return
+    with asyncio.Runner() as runner:
+        yield (remote := Awaiting(AsyncClient(server.url, client.model), runner))
+        remote.close()
 
-    assert fields(reports.Report) == fields(Report)
-    assert fields(wire.Diff) == fields(Diff)
+
+def test_every_call_works_on_either_client(either, client, tmp_path, served_store, backbone):
+    zero, odd = data_of(digits("07", 1, start=50))
+    assert either.health().status == "ok"
+    assert either.learn(write_folder(tmp_path, as_files(digits("01", 3)))).version == 1
+    assert client.model in either.models()
+    task = either.submit(as_tar(digits("2", 3)))
+    assert either.wait(task.id) == either.task(task.id)
+    with pytest.raises(ClientError, match="already succeeded"):
+        either.cancel(task.id)
+    assert either.correct(odd, "odd").report.new_labels == ["odd"]
+    assert [x.label for x in either.classify([zero, odd]).results] == ["0", "odd"]
+    assert either.edit(drop_labels=["2"]).report.dropped.images == 3
+    assert [x.kind for x in either.tasks()] == ["learn", "learn", "correct", "edit"]
+    assert [x.label for x in either.images()] == ["0"] * 3 + ["1"] * 3 + ["odd"]
+
+    local = Model(served_store, client.model, backbone=backbone)
+    assert (either.version().report, either.diff(1, 4)) == (local.report(), local.diff(1, 4))
+    assert [x for x in either.history() if x.action != "submit"] == local.history()
+
+    assert either.export_version(bundle := tmp_path / "bundle") == 4
+    assert (either.purge(), either.rollback(1), either.prune(keep=0)) == ([2, 3], 1, [4])
+    assert either.import_version(bundle).version == either.versions().active == 5
+    assert either.delete() == [1, 5]
 
 
 @pytest.mark.parametrize(
@@ -42,23 +68,12 @@ def test_the_examples_teach_and_classify(server, client, tmp_path, command):
     assert json.loads(output)["results"][0]["label"] == "1"
 
 
-def test_the_async_client_learns_classifies_and_rolls_back(server, client, tmp_path):
-    folder = write_folder(tmp_path, as_files(digits("01", 5)))
-
+def test_the_async_client_s_calls_can_overlap(server, taught):
     async def scenario():
-        async with AsyncClient(server.url, client.model) as remote:
-            assert (await remote.health()).status == "ok"
-            assert (await remote.learn(folder)).version == 1
-            task = await remote.submit(as_tar(digits("2", 5)))
-            assert await remote.wait(task.id) == await remote.task(task.id)
-            answers = await asyncio.gather(*map(remote.classify, sorted(folder.glob("*/[05].png"))))
-            assert [answer.results[0].label for answer in answers] == ["0", "1"]
-            assert await remote.rollback() == (await remote.versions()).active == 1
-            assert client.model in await remote.models()
-            with pytest.raises(ClientError, match="already succeeded"):
-                await remote.cancel(task.id)
+        async with AsyncClient(server.url, taught.model) as remote:
+            return await asyncio.gather(*map(remote.classify, data_of(digits("10", 1))))
 
-    asyncio.run(scenario())
+    assert [answer.results[0].label for answer in asyncio.run(scenario())] == ["1", "0"]
 
 
 def test_one_version_answers_a_long_call_though_another_goes_live(taught):

@@ -15,13 +15,13 @@ import torch
 
 from benchmarks.harness import as_tar
 from coen import Backbone
-from coen.order import Order
+from coen.jobs.spec import JobSpec
 from coen.store.folder import FolderStorage
-from coen_serving.intake import accept
-from coen_serving.worker import LEASE_KEY
+from coen_serving.learning.intake import accept
+from coen_serving.learning.worker import LEASE_KEY
 from coen_serving.workspace import Workspace
 from tests.samples import TINY, digits
-from tests.working import work_off
+from tests.working import drain_queue
 
 
 class Doomed(FolderStorage):
@@ -44,8 +44,8 @@ class Doomed(FolderStorage):
 
 
 def teach(workspace, label):
-    accept(workspace, "m", Order(), io.BytesIO(as_tar(digits(label, 1))), None)
-    work_off(workspace)
+    accept(workspace, "m", JobSpec(), io.BytesIO(as_tar(digits(label, 1))), None)
+    drain_queue(workspace)
 
 
 def main(folder):
@@ -64,10 +64,10 @@ def main(folder):
         assert model.classify(digits("0", 1)[0].data)[0].label == "0"
         storage.clear_scratch()
         storage.delete(LEASE_KEY)
-        restarted.journal.sweep(nothing_is_arriving=True)
-        work_off(restarted)
+        restarted.queue.sweep(nothing_is_arriving=True)
+        drain_queue(restarted)
 
-        tasks = restarted.journal.tasks("m")
+        tasks = restarted.queue.tasks("m")
         expected = [("succeeded", number + 1, True) for number in range(len(tasks))]
         assert [(task.state, task.version, task.activated) for task in tasks] == expected
         assert model.active == len(model.versions()) == len(tasks)

@@ -2,7 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.samples import TINY, as_files, digits, require, write_folder
+
+pytestmark = pytest.mark.slow
 
 LOOPBACK_ONLY = [
     "unshare",

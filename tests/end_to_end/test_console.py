@@ -9,8 +9,10 @@ from playwright.sync_api import expect, sync_playwright
 from benchmarks.harness import Labelled, as_tar, coen_server
 from coen.store import open_storage
 from coen_client import Client
-from coen_serving.keys import add_key
+from coen_serving.http.keys import add_key
 from tests.samples import TINY, as_files, digits, write_folder
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)> é"
 QUIET = [

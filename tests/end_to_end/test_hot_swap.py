@@ -1,6 +1,7 @@
 from collections import Counter
 from functools import partial
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.harness import as_tar, coen_server, http_client
@@ -31,6 +32,7 @@ def test_the_trace_catches_a_stale_version():
     assert Trace(replies, swaps).stale() == replies[3:]
 
 
+@pytest.mark.slow
 def test_two_replicas_under_load_through_learning_rollbacks_and_a_restart(tmp_path):
     scenes = ["sky", "pagoda", "petals"]
     tasks = [as_tar(x) for x in (digits("01", 20), patches(scenes, 14), digits("2", 5))]

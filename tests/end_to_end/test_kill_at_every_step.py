@@ -1,6 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_an_accepted_task_finishes_once_wherever_its_process_is_killed(tmp_path, backbone):
     command = [sys.executable, "-m", "tests.end_to_end.kill_at_every_step", tmp_path]

@@ -16,6 +16,8 @@ from benchmarks.harness import as_tar, coen_server, http_client, wait_until
 from coen_client import Client, ClientError
 from tests.samples import TINY, digits, require
 
+pytestmark = pytest.mark.slow
+
 ZERO = digits("0", 1, start=150)[0].data
 
 

@@ -4,10 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.harness import as_tar
+from coen import Backbone, Model
+from coen.heads import kernel
 from coen.store import open_storage
-from coen_serving.keys import read_keys
+from coen_serving.http.keys import read_keys
 from coen_serving.workspace import Workspace
-from tests.working import work_off
+from tests.samples import TINY
+from tests.stores.write import stripes
+from tests.stores.write_models import KERNEL_IMAGES, PROBES
+from tests.working import drain_queue
 
 
 @pytest.mark.parametrize("name", ["format-1.zip"])
@@ -24,8 +30,33 @@ def test_a_released_store_opens_whole_and_goes_on(name, tmp_path, backbone):
     assert (len(model.images()), len(model.history())) == (45, 11)
     assert [(key.name, key.models) for key in read_keys(workspace.storage)] == [("writer", ["m"])]
 
-    work_off(workspace)
-    assert [task.version for task in workspace.journal.tasks("m")] == [1, 2, 3, 4, 5, 6]
+    drain_queue(workspace)
+    assert [task.version for task in workspace.queue.tasks("m")] == [1, 2, 3, 4, 5, 6]
     assert model.report().new_labels == ["20°"]
     model.rollback(4)
     assert model.purge() == [3, 6]
+
+
+@pytest.mark.parametrize("recipe", ["coen", "dualprompt"])
+@pytest.mark.parametrize("name", ["format-1-models.zip"])
+def test_released_models_and_exports_answer_alike_and_learn_on(name, recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(kernel, "MIN_IMAGES", KERNEL_IMAGES)
+    shutil.unpack_archive(Path(__file__).with_name(name), tmp_path)
+    exact = Backbone(TINY, device="cpu", precision="float32")
+    stored, imported = (Model(tmp_path / "store", x, backbone=exact) for x in (recipe, "imported"))
+    imported.import_version(tmp_path / f"{recipe}.coen")
+    assert imported.images() == stored.images()
+    answers = json.loads((tmp_path / "answers.json").read_text())[recipe]
+    (task := tmp_path / "task.tar").write_bytes(as_tar(stripes([20, 135], 1)))
+
+    for model in (stored, imported):
+        for prediction, (top, familiarity) in zip(model.classify(PROBES), answers, strict=True):
+            assert dict(prediction.top) == pytest.approx(top, abs=1e-3)
+            assert prediction.familiarity == pytest.approx(familiarity, abs=1e-3)
+        before = model.versions()[-1]
+        assert model.learn(task).activated
+        after = model.versions()[-1]
+        assert after.labels == sorted([*before.labels, "20°", "135°"])
+        if recipe == "coen":
+            assert model.classify(PROBES[0])[0].label == "odd"
+            assert after.files["experts/1.safetensors"] == before.files["experts/1.safetensors"]

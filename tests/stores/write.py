@@ -15,13 +15,13 @@ from PIL import Image
 
 from benchmarks.harness import Labelled, as_tar
 from coen import Backbone, Edit
-from coen.order import Order
+from coen.jobs.spec import JobSpec
 from coen.store import open_storage
-from coen_serving.intake import accept
-from coen_serving.keys import add_key
+from coen_serving.http.keys import add_key
+from coen_serving.learning.intake import accept
 from coen_serving.workspace import Workspace
 from tests.samples import TINY, encode
-from tests.working import work_off
+from tests.working import drain_queue
 
 
 def stripes(angles, count, start=0):
@@ -40,18 +40,18 @@ def main(target, folder):
     workspace = Workspace(open_storage(folder / "store"), Backbone(TINY, precision="float32"))
     model, probes = workspace.model("m"), stripes([0, 45, 90], 1, start=25)
 
-    def submit(order, data=None):
-        accept(workspace, "m", order, data and io.BytesIO(data), "writer")
+    def submit(spec, data=None):
+        accept(workspace, "m", spec, data and io.BytesIO(data), "writer")
 
-    submit(Order(), as_tar(stripes([0, 90], 20)))
-    submit(Order(), as_tar(stripes([45], 4)))
-    submit(Order(kind="correct", label="odd"), probes[0].data)
-    submit(Order(kind="edit", edit=Edit(drop_images=["45°/0"])))
-    submit(Order(activate=False), as_tar(stripes([135], 2)))
-    work_off(workspace)
+    submit(JobSpec(), as_tar(stripes([0, 90], 20)))
+    submit(JobSpec(), as_tar(stripes([45], 4)))
+    submit(JobSpec(kind="correct", label="odd"), probes[0].data)
+    submit(JobSpec(kind="edit", edit=Edit(drop_images=["45°/0"])))
+    submit(JobSpec(activate=False), as_tar(stripes([135], 2)))
+    drain_queue(workspace)
     model.prune([2])
     model.rollback(3)
-    submit(Order(), as_tar(stripes([20], 2)))
+    submit(JobSpec(), as_tar(stripes([20], 2)))
     add_key(workspace.storage, "writer", "change", ["m"])
 
     images = [probe.data for probe in probes]

@@ -6,7 +6,7 @@ import typer
 
 from coen.errors import CoenError
 from coen_client import ClientError
-from coen_serving.cli import benchmark, edit, keys, look, serve, teach, use
+from coen_serving.cli import benchmark, classify, edit, inspect, keys, serve, teach
 from coen_serving.cli.terminal import say
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serve, teach, use, look, edit, benchmark):
+for module in (serve, teach, classify, inspect, edit, benchmark):
     app.add_typer(module.app)
 app.add_typer(keys.app, name="keys")
 

@@ -11,8 +11,8 @@ from coen.errors import InvalidInputError
 from coen.recipes import RECIPES, check_recipe
 from coen.wording import count
 from coen_serving.cli import display
-from coen_serving.cli.common import AsJson, BackboneName, Device, Precise, Weights, show
-from coen_serving.cli.terminal import long_progress, say
+from coen_serving.cli.options import AsJson, BackboneName, Device, PrecisionName, Weights
+from coen_serving.cli.terminal import long_progress, say, show, table
 
 if TYPE_CHECKING:
     from coen.benchmark.results import Result, Run
@@ -44,7 +44,7 @@ def benchmark(
     backbone: BackboneName = DEFAULT_BACKBONE,
     weights: Weights = None,
     device: Device = "auto",
-    precision: Precise = "auto",
+    precision: PrecisionName = "auto",
     out: Annotated[Path, Option(file_okay=False, help="For results.")] = Path("coen-benchmark"),
     as_json: AsJson = False,
 ) -> None:
@@ -71,18 +71,18 @@ def benchmark(
     vit = Backbone(backbone, weights=weights, device=device, precision=precision)
     with long_progress() as on_progress:
         result, folder = run.benchmark(paths, plan, vit, out, on_progress)
-    show(result, as_json, _table)
+    show(result, as_json, _summary)
     say(f"Wrote {folder / run.RESULT} and {folder / run.PLOT}.", error=True)
 
 
-def _table(result: "Result") -> None:
+def _summary(result: Result) -> None:
     setup = result.setup
     say(f"{setup.plan.recipe} on {setup.backbone.name}, {setup.device} ({setup.engine})")
     for run in result.runs:
         _run(run)
     skipped = [*result.skipped, *(item for run in result.runs for item in run.skipped)]
     display.skipped(list({item.name: item for item in skipped}.values()))
-    say("")
+    rows = []
     for title, name, scale, unit in (
         ("Final accuracy", "final_accuracy", 100, "%"),
         ("  by image", "image_accuracy", 100, "%"),
@@ -95,18 +95,20 @@ def _table(result: "Result") -> None:
         ("Testing", "testing_seconds", 1, "s"),
     ):
         spread = f" ± {scale * getattr(result.deviation, name):.2f}" if result.deviation else ""
-        say(f"{title:<18}{scale * getattr(result, name):>9.2f}{spread} {unit}".rstrip())
+        rows.append((title, f"{scale * getattr(result, name):.2f}{spread}", unit))
+    say("")
+    table(("", ">", ""), rows)
 
 
-def _run(run: "Run") -> None:
+def _run(run: Run) -> None:
     say("")
     say(f"Seed {run.seed}, {count(run.test_images, 'test image')}")
-    say("task  classes  images  ToP     pool  seconds  at first  at last  all so far")
+    rows = []
     for number, (task, row) in enumerate(zip(run.tasks, run.matrix, strict=True)):
         top = {None: "-", True: "passed", False: "failed"}[task.transfer.passed]
-        say(
-            f"{number + 1:>4}  {len(task.classes):>7}  {task.images:>6}  {top:<6}  "
-            f"{task.pool_size:>4}  {task.seconds:>7.1f}  {row[-1]:>8.1%}  "
-            f"{run.matrix[-1][number]:>7.1%}  {sum(row) / len(row):>10.1%}"
-            + ("  (a server would hold it back)" if task.held_back else "")
-        )
+        facts = (number + 1, len(task.classes), task.images, top, task.pool_size)
+        shares = (f"{x:.1%}" for x in (row[-1], run.matrix[-1][number], sum(row) / len(row)))
+        note = "(a server would hold it back)" if task.held_back else ""
+        rows.append((*facts, f"{task.seconds:.1f}", *shares, note))
+    figures = (">seconds", ">at first", ">at last", ">all so far")
+    table((">task", ">classes", ">images", "ToP", ">pool", *figures, ""), rows)

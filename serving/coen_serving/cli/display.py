@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from coen.wording import LISTED, count, some
-from coen_client import reports, wire
-from coen_serving.cli.terminal import say
+from coen_client import wire
+from coen_schema.history import Diff, Event
+from coen_schema.report import Assessment, Dropped, Report, Skipped
+from coen_serving.cli.terminal import say, table
 
 if TYPE_CHECKING:
-    from coen.report import Skipped
-    from coen_serving.evaluation import Evaluation
+    from coen_serving.cli.evaluation import Evaluation
 
 
 def task(ended: wire.Task) -> None:
@@ -37,10 +38,13 @@ def task(ended: wire.Task) -> None:
 def report(version: wire.VersionDetail) -> None:
     assessment = version.report.assessment
     say(f"Version {version.version}: {count(version.images, 'image')}.")
-    say("accuracy  change  judged  images  label")
-    for x in assessment.labels:
-        figures = f"{_share(x.accuracy):>8}  {_points(x.change):>6}  {x.judged:>6}  {x.images:>6}"
-        say(f"{figures}  {x.label}")
+    table(
+        (">accuracy", ">change", ">judged", ">images", "label"),
+        (
+            (_share(x.accuracy), _points(x.change), x.judged, x.images, x.label)
+            for x in assessment.labels
+        ),
+    )
     for pair in assessment.confusions[:LISTED]:
         say(f"Confused: {pair.label} taken for {pair.taken_for}, {count(pair.images, 'time')}.")
     for odd in assessment.suspects:
@@ -54,13 +58,13 @@ def report(version: wire.VersionDetail) -> None:
         say(f"Held back. {version.held_back}")
 
 
-def diff(change: wire.Diff) -> None:
-    say(f"{change.a:>7}  {change.b:>7}  label")
-    for x in change.labels:
-        a, b = (_share(side.accuracy) if side else "" for side in (x.a, x.b))
-        if a != b:
-            say(f"{a:>7}  {b:>7}  {x.label}")
-    say(f"{_share(change.accuracy[0]):>7}  {_share(change.accuracy[1]):>7}  (mean)")
+def diff(change: Diff) -> None:
+    rows = [
+        [*(_share(side.accuracy) if side else "" for side in (x.a, x.b)), x.label]
+        for x in change.labels
+    ]
+    mean = [*map(_share, change.accuracy), "(mean)"]
+    table((f">{change.a}", f">{change.b}", "label"), [*(x for x in rows if x[0] != x[1]), mean])
     for what, labels in (("Added", change.added_labels), ("Removed", change.removed_labels)):
         if labels:
             say(f"{what} labels: {some(labels)}")
@@ -83,21 +87,27 @@ def classification(names: Sequence[str], answer: wire.Classification) -> None:
 
 
 def versions(listing: wire.Versions) -> None:
-    say("  version  parent  kind     labels  pool  accuracy  created           new labels")
-    labels = {version.version: version.labels for version in listing.versions}
+    labels, rows = {version.version: version.labels for version in listing.versions}, []
     for v in listing.versions:
-        new = sorted(set(v.labels).difference(labels.get(v.parent or 0, ())))
-        say(
-            f"{'*' if v.version == listing.active else ' '} {v.version:>7}  {v.parent or '-':>6}  "
-            f"{v.kind:<7}  {len(v.labels):>6}  {v.pool_size:>4}  {_share(v.accuracy):>8}  "
-            f"{_time(v.created)[:-3]}  {some(new)}"
+        mark = "*" if v.version == listing.active else " "
+        figures = (len(v.labels), v.pool_size, _share(v.accuracy))
+        new = some(sorted(set(v.labels).difference(labels.get(v.parent or 0, ()))))
+        rows.append(
+            (mark, v.version, v.parent or "-", v.kind, *figures, _time(v.created)[:-3], new)
         )
+    headings = (">labels", ">pool", ">accuracy", "created", "new labels")
+    table(("", ">version", ">parent", "kind", *headings), rows)
 
 
-def evaluation(result: "Evaluation") -> None:
-    for label, tally in result.labels.items():
-        note = "  (never taught)" if label in result.untaught_labels else ""
-        say(f"{tally.accuracy:>7.1%}  {tally.correct:>5} of {tally.images:<5}  {label}{note}")
+def evaluation(result: Evaluation) -> None:
+    notes = dict.fromkeys(result.untaught_labels, "  (never taught)")
+    table(
+        (">", ">", ""),
+        (
+            (_share(x.accuracy), f"{x.correct} of {x.images}", label + notes.get(label, ""))
+            for label, x in result.labels.items()
+        ),
+    )
     skipped(result.skipped)
     say(f"Version {result.version}: {result.accuracy:.1%}, {result.correct} of {result.images}.")
 
@@ -108,22 +118,28 @@ def lines(items: Sequence[str]) -> None:
 
 
 def images(held: Sequence[wire.Image]) -> None:
+    # Not a table: laying out 50,000 rows would take many seconds.
     lines([f"{image.sha256}  {image.label}  {image.name}" for image in held])
 
 
 def tasks(listed: Sequence[wire.Task]) -> None:
-    for x in listed:
-        outcome = f"version {x.version}" if x.version else x.error or x.stage or ""
-        say(f"{x.id}  {_time(x.accepted)}  {x.kind:<7}  {x.state:<9}  {outcome}")
+    def outcome(task: wire.Task) -> str:
+        return f"version {task.version}" if task.version else task.error or task.stage or ""
+
+    table([""] * 5, ((x.id, _time(x.accepted), x.kind, x.state, outcome(x)) for x in listed))
 
 
-def history(events: Sequence[wire.Event]) -> None:
-    for x in events:
-        subject = f"version {x.version}" if x.version else f"task {x.task}"
-        say(f"{_time(x.time)}  {x.action:<8}  {subject}{f'  by {x.actor}' if x.actor else ''}")
+def history(events: Sequence[Event]) -> None:
+    def subject(event: Event) -> str:
+        return f"version {event.version}" if event.version else f"task {event.task}"
+
+    rows = (
+        (_time(x.time), x.action, subject(x), f"by {x.actor}" if x.actor else "") for x in events
+    )
+    table([""] * 4, rows)
 
 
-def _transfer(report: reports.Report) -> None:
+def _transfer(report: Report) -> None:
     transfer = report.transfer
     if transfer.passed is None:
         say(f"ToP did not run. {transfer.reason}")
@@ -141,7 +157,7 @@ def _transfer(report: reports.Report) -> None:
         say(f"Trained entry {report.trained_entry}{origin}.")
 
 
-def _headline(assessment: reports.Assessment) -> None:
+def _headline(assessment: Assessment) -> None:
     if assessment.accuracy is not None:
         change = "" if assessment.change is None else f", {_points(assessment.change)} points"
         say(f"Held-out accuracy: {assessment.accuracy:.1%} ± {assessment.margin:.1%}{change}.")
@@ -150,7 +166,7 @@ def _headline(assessment: reports.Assessment) -> None:
     lines(assessment.caveats)
 
 
-def _dropped(dropped: reports.Dropped) -> None:
+def _dropped(dropped: Dropped) -> None:
     say(f"Dropped {count(dropped.images, 'image')}.")
     if dropped.versions:
         say(f"Versions that still hold dropped images: {some(dropped.versions)}. See `coen purge`.")
@@ -158,7 +174,7 @@ def _dropped(dropped: reports.Dropped) -> None:
         say(f"Entries whose prompt was trained on some of them: {some(dropped.prompts)}.")
 
 
-def skipped(items: Sequence["reports.Skipped | Skipped"]) -> None:
+def skipped(items: Sequence[Skipped]) -> None:
     for item in items[:LISTED]:
         say(f"Skipped {item.name}: {item.reason}", error=True)
     if len(items) > LISTED:

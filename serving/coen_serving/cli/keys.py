@@ -8,8 +8,8 @@ import typer
 from typer import Option
 
 from coen.defaults import DEFAULT_STORE
-from coen_serving.cli.common import Store
-from coen_serving.cli.terminal import say
+from coen_serving.cli.options import Store
+from coen_serving.cli.terminal import say, table
 
 app = typer.Typer(help="Add, list and remove API keys.", no_args_is_help=True)
 
@@ -28,7 +28,7 @@ def add(
 ) -> None:
     """Print a new key, once. From the first key on, every request needs one."""
     from coen.store import open_storage
-    from coen_serving import keys
+    from coen_serving.http import keys
 
     secret = keys.add_key(open_storage(store), name, right.value, model or None)
     time.sleep(1.5 * keys.REFRESH_SECONDS)  # Until running servers have seen it.
@@ -39,17 +39,17 @@ def add(
 def list_keys(store: Store = DEFAULT_STORE) -> None:
     """List the keys' names and rights."""
     from coen.store import open_storage
-    from coen_serving import keys
+    from coen_serving.http import keys
 
-    for key in keys.read_keys(open_storage(store)) or ():
-        say(f"{key.name}  {key.right}  {', '.join(key.models or ['every model'])}")
+    found = keys.read_keys(open_storage(store)) or ()
+    table([""] * 3, ((x.name, x.right, ", ".join(x.models or ["every model"])) for x in found))
 
 
 @app.command()
 def remove(name: str, store: Store = DEFAULT_STORE) -> None:
     """Revoke a key."""
     from coen.store import open_storage
-    from coen_serving import keys
+    from coen_serving.http import keys
 
     keys.remove_key(open_storage(store), name)
     time.sleep(1.5 * keys.REFRESH_SECONDS)

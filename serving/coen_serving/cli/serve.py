@@ -13,7 +13,8 @@ from typer import Option
 from coen.defaults import DEFAULT_BACKBONE, DEFAULT_MODEL, DEFAULT_STORE
 from coen.errors import InvalidInputError
 from coen_serving import KEY_VARIABLE
-from coen_serving.cli.common import BackboneName, Device, Precise, Store, Weights, connect
+from coen_serving.cli.connection import connect
+from coen_serving.cli.options import BackboneName, Device, PrecisionName, Store, Weights
 from coen_serving.cli.terminal import say
 
 app = typer.Typer()
@@ -27,7 +28,7 @@ def serve(
     backbone: BackboneName = DEFAULT_BACKBONE,
     weights: Weights = None,
     device: Device = "auto",
-    precision: Precise = "auto",
+    precision: PrecisionName = "auto",
     replicas: Annotated[int, Option(min=1, help="How many classifier replicas.")] = 1,
     demo: Annotated[bool, Option("--demo", help="Teach handwritten digits first.")] = False,
     log_json: Annotated[bool, Option("--log-json", help="Log each request as JSON.")] = False,
@@ -38,8 +39,8 @@ def serve(
     learner_gpus: Annotated[float, Option(min=0, help="With --address: for the learner.")] = 0,
 ) -> None:
     """Start a server, and keep it running until Ctrl-C."""
-    from coen_serving.address import Address
     from coen_serving.config import Config
+    from coen_serving.launch.address import Address
 
     store = store if "://" in store else str(Path(store).absolute())
     config = Config(
@@ -54,7 +55,7 @@ def serve(
     if address:
         if demo:
             raise InvalidInputError("--demo runs on a local server. Leave out --address.")
-        from coen_serving.cluster import Sizing, deploy
+        from coen_serving.launch.cluster import Sizing, deploy
 
         sizing = Sizing(replicas, max_replicas or replicas, cpus, gpus, learner_gpus)
         deploy(address, config, listening, sizing)
@@ -64,7 +65,7 @@ def serve(
         raise InvalidInputError("Autoscaling, --cpus and GPU shares need --address.")
 
     say(f"Starting with {backbone}. Its weights are downloaded on first use.")
-    from coen_serving.server import running_server
+    from coen_serving.launch.local import running_server
 
     with suppress(KeyboardInterrupt), running_server(config, listening, replicas):
         url = listening.url

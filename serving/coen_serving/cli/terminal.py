@@ -4,9 +4,11 @@ import shlex
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from pydantic_core import to_json
 
 from coen.progress import OnProgress
 from coen_client import wire
@@ -16,14 +18,42 @@ LOG_SECONDS = 30
 
 def say(text: str, error: bool = False) -> None:
     """Prints a line, escaping whatever a terminal would act on."""
-    safe = "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
     stream = sys.stderr if error else sys.stdout
-    safe = safe.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
-    print(safe, file=stream, flush=True)
+    print(_escaped(text, stream.encoding), file=stream, flush=True)
+
+
+def show[T](result: T, as_json: bool, for_people: Callable[[T], None]) -> None:
+    if as_json:
+        print(to_json(result).decode())
+    else:
+        for_people(result)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints rows under their headings, if any. A heading that starts with > aligns right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, show_header=any(x.strip(">") for x in columns))
+    for heading in columns:
+        grid.add_column(heading.strip(">"), justify="right" if heading[:1] == ">" else "left")
+    for row in rows:
+        grid.add_row(*(Text(_escaped(str(cell), sys.stdout.encoding)) for cell in row))
+    # Wider than any row, so that a long label is neither cut nor wrapped.
+    console = Console(width=100_000, color_system=None)
+    for line in console.render_lines(grid, pad=False) if grid.row_count else ():
+        say("".join(segment.text for segment in line).rstrip())
+
+
+def _escaped(text: str, encoding: str) -> str:
+    unsafe = ("Cc", "Cs", "Zl", "Zp")
+    safe = "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in text)
+    return safe.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def own_command() -> str:
-    """How to run this `coen` from another terminal, where its environment is not active."""
+    """Returns how to run this `coen` from another terminal, where its environment is not active."""
     if Path(sys.argv[0]).name != "coen":
         return f"{shlex.quote(sys.executable)} -m coen_serving"
     return shlex.quote(str(Path(sys.argv[0]).absolute()))

@@ -1,0 +1,1 @@
+"""The types that the library returns and the HTTP API sends. They need only pydantic."""

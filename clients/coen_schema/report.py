@@ -1,0 +1,134 @@
+"""What a task did. Every version keeps its report."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from coen_schema.base import Schema
+
+Kind = Literal["learn", "correct", "edit", "import"]
+
+
+class Skipped(Schema):
+    """A file that was not used."""
+
+    name: str
+    reason: str
+
+
+class Transfer(Schema):
+    """ToP's decision. Risks are mean negative log-likelihoods of held-out images."""
+
+    passed: bool | None = Field(description="Null where ToP did not run.")
+    reason: str
+    matched_entry: int | None = None
+    pool_risk: float | None = None
+    fresh_risk: float | None = None
+    standard_error: float | None = Field(
+        default=None, description="Of the paired difference between the two risks."
+    )
+    key_distance: float | None = Field(
+        default=None, description="From the task to the matched entry's key. Up to 1 is near."
+    )
+
+
+class Enhancement(Schema):
+    """The entries that were merged to start a new one, and their shares."""
+
+    sources: list[int]
+    weights: list[float]
+
+
+class Outcome(Schema):
+    """What the recipe did to the pool."""
+
+    transfer: Transfer
+    enhancement: Enhancement | None = None
+    trained_entry: int | None = None
+
+
+class LabelReport(Schema):
+    label: str
+    images: int
+    judged: int = Field(
+        description="Its images that `accuracy` counts: neither prompt nor head was fitted on them."
+    )
+    accuracy: float | None
+    change: float | None = Field(default=None, description="In accuracy, from the parent.")
+    confidence: float | None = Field(
+        description="The mean probability of this label over its images, each held out."
+    )
+
+
+class Confusion(Schema):
+    label: str
+    taken_for: str
+    images: int
+
+
+class Suspect(Schema):
+    """A training image that looks mislabelled."""
+
+    name: str
+    sha256: str
+    label: str
+    looks_like: str
+    confidence: float
+
+
+class Takeover(Schema):
+    """A new label that cannot be told from an old one, such as a misspelt duplicate."""
+
+    new_label: str
+    old_label: str
+    share: float = Field(description="Of each label's images that go to the other, on average.")
+
+
+class PoolEntry(Schema):
+    id: int
+    has_prompt: bool
+    images: int
+    labels: list[str]
+
+
+class Assessment(Schema):
+    """How good a version is, by cross-validation on its kept embeddings."""
+
+    accuracy: float | None = Field(description="The mean over labels.")
+    margin: float | None = Field(description="Two standard errors of `accuracy`.")
+    change: float | None = None
+    labels: list[LabelReport]
+    confusions: list[Confusion]
+    suspects: list[Suspect]
+    takeovers: list[Takeover]
+    caveats: list[str] = Field(description="Why accuracy on new images may differ.")
+    pool: list[PoolEntry]
+
+
+class Dropped(Schema):
+    """Where data that a version dropped may still be."""
+
+    images: int
+    versions: list[int] = Field(
+        default=[], description="These still hold embeddings of dropped images, until a purge."
+    )
+    prompts: list[int] = Field(description="Entries whose prompt was trained on some of them.")
+
+
+class Report(Outcome):
+    kind: Kind
+    images: int = Field(default=0, description="Learnt by this task, the relabelled ones included.")
+    already_held: int = 0
+    relabelled: int = 0
+    replace: bool = Field(
+        default=False, description="The task's images replaced the earlier ones of their labels."
+    )
+    labels: list[str] = Field(default=[], description="The labels of the task's images.")
+    new_labels: list[str] = Field(default=[], description="The labels that the parent lacks.")
+    skipped: list[Skipped] = Field(default=[])
+    dropped: Dropped | None = None
+    assessment: Assessment
+    held_back: str | None = Field(
+        default=None, description="Why the version was not to go live by itself."
+    )
+    seconds: float = 0

@@ -1,0 +1,48 @@
+"""Choosing where the backbone runs, and in what precision."""
+
+from typing import get_args
+
+import torch
+
+from coen.defaults import Precision
+from coen.errors import InvalidInputError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """Returns the named device, or for `auto` CUDA if there is one and else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (name == kind or index.isdecimal())):
+        raise InvalidInputError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InvalidInputError(f"There is no GPU {name!r} on this machine. Use cpu or auto.")
+    return torch.device(name)
+
+
+def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:
+    """Returns bf16 where the hardware has it. Emulated, it is slower than fp32."""
+    if precision not in (known := get_args(Precision)):
+        raise InvalidInputError(f"Unknown precision {precision!r}. Use {', '.join(known)}.")
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = _cpu_has("avx512_bf16", "amx_bf16")
+    if precision == "bfloat16" and not native:
+        raise InvalidInputError(f"This {device.type} device has no bfloat16. Use auto or float32.")
+    return torch.bfloat16 if native and precision != "float32" else torch.float32
+
+
+def has_int8(device: torch.device) -> bool:
+    """Whether the device has VNNI. Without it, x86 adds byte products in 16 bits and overflows."""
+    return device.type == "cpu" and _cpu_has("avx512_vnni", "avx_vnni")
+
+
+def prefers_int8() -> bool:
+    """False on a CPU with AMX, whose bf16 is so fast that int8 may not repay its conversions."""
+    return not _cpu_has("amx_bf16")
+
+
+def _cpu_has(*features: str) -> bool:
+    return any(map(torch.cpu.get_capabilities().get, features))

@@ -1,0 +1,103 @@
+"""Listing the files of a zip or tar. Nothing is ever unpacked by name."""
+
+import lzma
+import struct
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from compression import zstd
+from contextlib import ExitStack
+from functools import partial
+from typing import IO
+
+from coen.data.limits import bounded_list, check_file_count, check_unpacked_size
+from coen.errors import InvalidInputError, is_disk_full
+
+# zipfile raises RuntimeError for a password and for a compression method that it lacks.
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    KeyError,
+    ValueError,
+    RuntimeError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    zstd.ZstdError,
+)
+_ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
+
+type Opener = Callable[[], IO[bytes] | None]
+"""Opens one file. It returns None for a link to a folder."""
+
+
+def archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Opener]]:
+    """Returns each file's name and opener, which works until `stack` closes."""
+    try:
+        # Tar first: a tar that ends in a zipped file also looks like a zip.
+        if tarfile.is_tarfile(stream):
+            tar = _seekable_tar(stream, stack)
+            kept = [member for member in bounded_list(tar) if not member.isdir()]
+            # tarfile takes a missing or garbled header for the end, and would drop the rest.
+            tar.fileobj.seek(tar.offset)
+            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError("no end marker")
+            check_unpacked_size(sum(member.size for member in kept))  # Sparse files can be vast.
+            return [(member.name, partial(tar.extractfile, member)) for member in kept]
+        if zipfile.is_zipfile(stream):
+            _check_zip_index(stream)
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            infos = bounded_list(archive.infolist())
+            infos = [info for info in infos if not info.filename.endswith(("/", "\\"))]
+            check_unpacked_size(sum(info.file_size for info in infos))
+            if any(info.flag_bits & _ZIP_ENCRYPTED for info in infos):
+                raise InvalidInputError("The zip needs a password. Send it without one.")
+            return [(_zip_name(info), partial(archive.open, info)) for info in infos]
+    except UnicodeDecodeError:
+        raise InvalidInputError(
+            "The zip's file names are not UTF-8, so its labels could be misread. "
+            "Zip it with UTF-8 names, or give `coen learn` the folder."
+        ) from None
+    except READ_ERRORS as error:
+        if is_disk_full(error):
+            raise
+        raise InvalidInputError(f"The archive is damaged or cut short ({error}).") from None
+    raise InvalidInputError(
+        "This is not a whole zip or tar. Send a folder or archive of <label>/<image> files, "
+        "or one that holds both the images and a CSV of their labels."
+    )
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """Returns an entry's name. Each entry has its own encoding, and one zip can mix them."""
+    if info.flag_bits & _ZIP_UTF8:
+        return info.filename
+    stored = info.orig_filename.encode("cp437")
+    # zipfile takes the name from a Unicode Path field that has version 1 and this checksum.
+    if struct.pack("<BL", 1, zlib.crc32(stored)) in info.extra:
+        return info.filename
+    return stored.decode()  # macOS and Linux write UTF-8 without setting the flag.
+
+
+def _seekable_tar(stream: IO[bytes], stack: ExitStack) -> tarfile.TarFile:
+    tar = stack.enter_context(tarfile.TarFile.open(fileobj=stream))
+    if tar.fileobj is stream:
+        return tar
+    # Images are read out of order, and each step back in a compressed stream starts it over.
+    # Reading to its end also verifies its checksum.
+    plain = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    tar.fileobj.seek(0)
+    while chunk := tar.fileobj.read(2**20):
+        plain.write(chunk)
+        check_unpacked_size(plain.tell())
+    plain.seek(0)
+    return stack.enter_context(tarfile.TarFile(fileobj=plain))
+
+
+def _check_zip_index(stream: IO[bytes]) -> None:
+    """zipfile loads the whole index at once, so its size is checked first."""
+    end = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
+    check_file_count(end[zipfile._ECD_SIZE] // 500)  # type: ignore[attr-defined]

@@ -1,0 +1,28 @@
+"""How large an image and a task may be."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from coen.errors import TooLargeError
+
+MAX_IMAGE_BYTES = 512 * 2**20
+MAX_TASK_BYTES = 32 * 2**30
+MAX_TASK_FILES = 500_000
+
+
+def bounded_list[T](entries: Iterable[T]) -> list[T]:
+    """Lists a folder's or an archive's entries, and refuses as soon as there are too many."""
+    # Twice the limit, since macOS adds a hidden twin of every file.
+    taken = list(islice(entries, 2 * MAX_TASK_FILES + 1))
+    check_file_count(len(taken) // 2 + len(taken) % 2)
+    return taken
+
+
+def check_file_count(files: int) -> None:
+    if files > MAX_TASK_FILES:
+        raise TooLargeError(f"The task has over {MAX_TASK_FILES:,} files. Split it.")
+
+
+def check_unpacked_size(size: int) -> None:
+    if size > MAX_TASK_BYTES:
+        raise TooLargeError(f"The archive unpacks to over {MAX_TASK_BYTES >> 30} GiB. Split it.")

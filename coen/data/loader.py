@@ -1,0 +1,58 @@
+"""Decoding images in batches, on threads, while the caller computes on the batch before."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import batched
+
+from coen.data.images import Pixels, decode
+from coen.errors import InvalidInputError
+
+
+@dataclass(frozen=True)
+class DecodedBatch[Item]:
+    items: list[Item] = field(default_factory=list)
+    pixels: list[Pixels] = field(default_factory=list)
+    """One for each of `items`."""
+    failures: list[tuple[Item, str]] = field(default_factory=list)
+    """The items that could not be decoded, each with the reason."""
+
+    @property
+    def attempted(self) -> int:
+        return len(self.items) + len(self.failures)
+
+
+def decode_batches[Item](
+    files: Iterable[tuple[Item, bytes]], size: int, batch_size: int
+) -> Iterator[DecodedBatch[Item]]:
+    """Decodes each item's bytes to `size` × `size` pixels, and yields them in order."""
+
+    def attempt(file: tuple[Item, bytes]) -> tuple[Item, Pixels | str]:
+        item, data = file
+        try:
+            return item, decode(data, size)
+        except InvalidInputError as error:
+            return item, str(error)
+
+    for results in prefetched(attempt, files, batch_size):
+        batch = DecodedBatch[Item]()
+        for item, result in results:
+            if isinstance(result, str):
+                batch.failures.append((item, result))
+            else:
+                batch.items.append(item)
+                batch.pixels.append(result)
+        yield batch
+
+
+def prefetched[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], batch_size: int
+) -> Iterator[tuple[Result, ...]]:
+    """Yields the results in order, in batches.
+
+    `items` is read a batch ahead, in the caller's thread: an archive is not safe to share.
+    """
+    with ThreadPoolExecutor(os.process_cpu_count()) as threads:
+        results = threads.map(function, items, buffersize=batch_size)
+        yield from batched(results, batch_size, strict=False)

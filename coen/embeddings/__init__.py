@@ -1,0 +1,1 @@
+"""The embeddings that a model keeps in place of its images."""

@@ -1,0 +1,1 @@
+"""Judging a version: cross-validation, the report's figures, and the guard."""

@@ -1,0 +1,1 @@
+"""The closed-form classifiers that turn features into label probabilities."""

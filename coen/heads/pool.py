@@ -1,0 +1,172 @@
+"""The prompt pool, and how it answers: P(label) = Σ_e P(e | query) · P(label | e, feature)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from coen.embeddings.bank import EmbeddingBank, number_labels
+from coen.embeddings.vectors import l2_normalize
+from coen.heads.kernel import KernelHead, fit_kernel_head
+from coen.heads.linear import LinearHead, fit_linear_head
+from coen.store.records import Files, Record
+
+ENTRIES_RUN = 2
+"""How many entries, the likeliest, compute a prompted feature of each image."""
+
+type Prompts = Mapping[int, Tensor | None]
+"""By entry id. None is no prompt: the feature is the query."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    key: Tensor
+    """The mean of its images' unit queries: `[width]`."""
+    prompt: Tensor | None
+    labels: list[str]
+    head: LinearHead
+    kernel_head: KernelHead | None = None
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        linear = self.head.probabilities(features)
+        return (
+            self.kernel_head.refined(linear, self.labels, features) if self.kernel_head else linear
+        )
+
+
+class RouterOutput(NamedTuple):
+    pairs: Tensor
+    """P(e, label | query): `[images, pairs]`."""
+    entries: Tensor
+    """P(e | query): `[images, entries]`."""
+
+
+class _EntryRecord(BaseModel):
+    id: int
+    labels: list[str]
+    has_prompt: bool
+
+
+class _PoolRecord(Record):
+    entries: list[_EntryRecord]
+
+
+class Pool:
+    """The entries and their router. It never changes; learning builds another."""
+
+    def __init__(self, entries: Sequence[Entry], router: LinearHead) -> None:
+        """The router has a class for each (entry, label) pair, in the entries' order."""
+        self.entries = entries
+        self.router = router
+        self.prompts: Prompts = {entry.id: entry.prompt for entry in entries}
+        self.ids = torch.tensor([entry.id for entry in entries])
+        self.labels = sorted({label for entry in entries for label in entry.labels})
+        self.label_index = {label: index for index, label in enumerate(self.labels)}
+        pairs = [(row, label) for row, entry in enumerate(entries) for label in entry.labels]
+        self._pair_entry = torch.tensor([row for row, _ in pairs])
+        self._pair_label = torch.tensor([self.label_index[label] for _, label in pairs])
+
+    def route(self, queries: Tensor) -> RouterOutput:
+        pairs = self.router.probabilities(queries.cpu())
+        return RouterOutput(pairs, _sum_by(pairs, self._pair_entry))
+
+    def top_entries(self, routed: RouterOutput) -> Tensor:
+        """Returns the ids of each image's likeliest entries: `[images, slots]`."""
+        return self.ids[routed.entries.topk(min(ENTRIES_RUN, len(self.entries))).indices]
+
+    def mix(self, routed: RouterOutput, chosen: Tensor, features: Tensor) -> Tensor:
+        """Returns P(label), given `features` `[images, slots, width]` under the entries `chosen`.
+
+        For an entry that was not chosen, the router's own label probabilities are used.
+        """
+        joint, mass = routed.pairs.clone(), routed.entries
+        for row in torch.isin(self.ids, chosen).nonzero()[:, 0].tolist():
+            entry = self.entries[row]
+            images, slots = (chosen == entry.id).nonzero(as_tuple=True)
+            within = entry.probabilities(features[images, slots])
+            pairs = (self._pair_entry == row).nonzero()[:, 0]
+            joint[images[:, None], pairs] = mass[images, row, None] * within
+        return _sum_by(joint, self._pair_label)
+
+    def to_files(self) -> dict[str, bytes]:
+        records = [
+            _EntryRecord(id=entry.id, labels=entry.labels, has_prompt=entry.prompt is not None)
+            for entry in self.entries
+        ]
+        files = {
+            "pool.json": _PoolRecord(entries=records).to_bytes(),
+            "router.safetensors": self.router.to_bytes(),
+            "keys.safetensors": _pack(torch.stack([entry.key for entry in self.entries])),
+        }
+        for entry in self.entries:
+            files[f"heads/{entry.id}.safetensors"] = entry.head.to_bytes()
+            if entry.prompt is not None:
+                files[f"prompts/{entry.id}.safetensors"] = _pack(entry.prompt)
+            if entry.kernel_head:
+                files |= entry.kernel_head.to_files(entry.id)
+        return files
+
+    @staticmethod
+    def from_files(files: Files) -> Pool:
+        records = _PoolRecord.from_bytes(files["pool.json"]).entries
+        entries = [
+            Entry(
+                record.id,
+                key,
+                _unpack(files[f"prompts/{record.id}.safetensors"]) if record.has_prompt else None,
+                record.labels,
+                LinearHead.from_bytes(files[f"heads/{record.id}.safetensors"]),
+                KernelHead.from_files(files, record.id),
+            )
+            for record, key in zip(records, _unpack(files["keys.safetensors"]), strict=True)
+        ]
+        return Pool(entries, LinearHead.from_bytes(files["router.safetensors"]))
+
+
+def fit_pool(bank: EmbeddingBank, prompts: Prompts) -> tuple[Pool, list[Pool]]:
+    """Fits the linear heads and the router. Returns that pool, and one fitted without each fold."""
+    entries, pairs, pair_count = [], torch.empty_like(bank.entries), 0
+    for entry_id in sorted(set(bank.entries.tolist())):
+        inside = bank.entries == entry_id
+        own = bank[inside]
+        labels, targets = number_labels(own.examples)
+        fit = fit_linear_head(own.features, targets, own.folds, ~own.trained_on)
+        key, prompt = l2_normalize(own.queries).mean(0), prompts.get(entry_id)
+        entries.append(
+            [Entry(entry_id, key, prompt, labels, h) for h in (fit.head, *fit.out_of_fold)]
+        )
+        pairs[inside] = pair_count + targets
+        pair_count += len(labels)
+    router = fit_linear_head(bank.queries, pairs, bank.folds, torch.ones_like(bank.trained_on))
+    whole, *out_of_fold = map(
+        Pool, zip(*entries, strict=True), (router.head, *router.out_of_fold), strict=True
+    )
+    return whole, out_of_fold
+
+
+def with_kernel_heads(pool: Pool, bank: EmbeddingBank, parent: Pool | None) -> Pool:
+    """Adds a kernel head to each large entry, reusing those of `parent` that still fit."""
+    earlier = {entry.id: entry.kernel_head for entry in parent.entries} if parent else {}
+    entries = [
+        replace(entry, kernel_head=fit_kernel_head(bank.of_entry(entry.id), earlier.get(entry.id)))
+        for entry in pool.entries
+    ]
+    return Pool(entries, pool.router)
+
+
+def _sum_by(probabilities: Tensor, groups: Tensor) -> Tensor:
+    sums = probabilities.new_zeros(len(probabilities), int(groups.max()) + 1)
+    return sums.index_add(1, groups, probabilities)
+
+
+def _pack(tensor: Tensor) -> bytes:
+    return safetensors.torch.save({"value": tensor.contiguous()})
+
+
+def _unpack(data: bytes) -> Tensor:
+    return safetensors.torch.load(data)["value"]

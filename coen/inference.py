@@ -1,0 +1,116 @@
+"""From pixels to predictions, for a batch whose images may be meant for different versions.
+
+1. `Backbone.encode` runs the frozen ViT once, for each image's query and tokens.
+2. The version's `Predictor.route` picks prompts from the query.
+3. `prompted_features` computes a feature under each of those prompts, from the tokens.
+4. The version's heads turn the features into label probabilities.
+
+`coen.backbone.forward` holds the arithmetic of steps 1 and 3.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from coen.backbone import Backbone
+from coen.backbone.prompts import Slots, prompted_features
+from coen.backbone.tokens import Tokens
+from coen.data.images import Pixels
+
+
+class Score(NamedTuple):
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    confidence: float
+    top: list[Score]
+    unknown: bool
+    """The image is like nothing that was taught. `label` is still the best known one."""
+    familiarity: float
+    """The cosine from the image's query to the nearest class, on which `unknown` is decided."""
+
+
+class Features(NamedTuple):
+    """What a predictor's heads are given."""
+
+    pixels: Sequence[Pixels]
+    queries: Tensor
+    """`[images, width]`."""
+    prompted: Tensor
+    """Under the prompts that routing picked: `[images, slots, width]`."""
+
+
+class Routing(NamedTuple):
+    """What a predictor decides from the queries alone."""
+
+    prompts: list[Slots]
+    """For each image. All have the same number of slots."""
+    classify: Callable[[Features], tuple[Tensor, Tensor]]
+    """Returns these images' probabilities, `[images, labels]`, and familiarities, `[images]`."""
+
+
+class Predictor(Protocol):
+    """One version, loaded for inference. Several threads may use it at once."""
+
+    labels: list[str]
+    unknown_below: float
+    """The familiarity under which an image is `unknown`."""
+
+    def route(self, queries: Tensor) -> Routing: ...
+
+
+@dataclass(frozen=True)
+class Request:
+    """One image, and the version that is to classify it."""
+
+    pixels: Pixels
+    predictor: Predictor
+    top_k: int
+
+
+def predict(
+    backbone: Backbone, requests: Sequence[Request], tokens: Tokens | None = None
+) -> list[Prediction]:
+    """Returns a prediction for each request. Pass `tokens` if the images are already encoded."""
+    if tokens is None:
+        tokens = backbone.encode([request.pixels for request in requests])
+    queries, rows_of = tokens.query.cpu(), defaultdict(list)
+    for row, request in enumerate(requests):
+        rows_of[request.predictor].append(row)
+
+    routings = {predictor: predictor.route(queries[rows]) for predictor, rows in rows_of.items()}
+    slots: dict[int, Slots] = {}
+    for predictor, rows in rows_of.items():
+        slots.update(zip(rows, routings[predictor].prompts, strict=True))
+
+    features = prompted_features(backbone.prompt_encoder, tokens, [slots[n] for n in sorted(slots)])
+
+    predictions: dict[int, Prediction] = {}
+    for predictor, rows in rows_of.items():
+        own = [requests[row] for row in rows]
+        prompted = torch.stack([features[row] for row in rows])
+        inputs = Features([request.pixels for request in own], queries[rows], prompted)
+        ranked = _ranked(own, *routings[predictor].classify(inputs))
+        predictions.update(zip(rows, ranked, strict=True))
+    return [predictions[row] for row in range(len(requests))]
+
+
+def _ranked(
+    requests: Sequence[Request], probabilities: Tensor, familiarities: Tensor
+) -> Iterator[Prediction]:
+    ranked = probabilities.sort(descending=True, stable=True)
+    for request, confidences, indices, familiarity in zip(
+        requests, ranked.values, ranked.indices, familiarities.tolist(), strict=True
+    ):
+        predictor, top_k = request.predictor, min(request.top_k, len(indices))
+        best = zip(indices[:top_k].tolist(), confidences[:top_k].tolist(), strict=True)
+        top = [Score(predictor.labels[index], round(confidence, 6)) for index, confidence in best]
+        yield Prediction(*top[0], top, familiarity < predictor.unknown_below, round(familiarity, 6))

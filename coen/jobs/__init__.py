@@ -1,0 +1,1 @@
+"""Making the next version from a task, a correction, an edit or an import."""

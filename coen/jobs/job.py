@@ -1,0 +1,203 @@
+"""Computing the next version. Nothing here writes to the store."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from coen.data.dataset import Dataset, open_dataset, single_image
+from coen.data.labels import check_labels
+from coen.defaults import DEFAULT_RECIPE
+from coen.errors import ConflictError, InvalidInputError
+from coen.evaluation.assessment import with_changes
+from coen.evaluation.guard import find_damage
+from coen.inference import Request, predict
+from coen.jobs.edits import edited
+from coen.jobs.spec import Edit, JobSpec
+from coen.learning.state import ModelState
+from coen.progress import OnProgress, Progress
+from coen.recipe import FitResult
+from coen.runtime import Runtime
+from coen.store.bundle import read_bundle
+from coen.store.examples import read_dropped, read_examples
+from coen.store.holdings import versions_holding
+from coen.store.records import Draft, Files, Manifest, Pointer
+from coen.store.versions import Versions
+from coen.task import TaskLoader
+from coen_schema.report import Report, Transfer
+
+type Source = Path | IO[bytes] | Dataset
+type ReportFields = dict[str, Any]
+"""Fields of the report that depend on the kind of job."""
+_REFITS = ("correct", "edit")
+_NO_IMAGES = Transfer(passed=None, reason="No image was read.")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A version that is ready to save."""
+
+    draft: Draft
+    files: Files
+    base: Pointer | None
+    """The pointer to its parent."""
+
+
+class Job:
+    """Carries out a `JobSpec` on the version that is active when the job is created."""
+
+    def __init__(self, versions: Versions, runtime: Runtime, spec: JobSpec) -> None:
+        self._versions, self._runtime, self._spec = versions, runtime, spec
+        self._base = versions.active() if spec.kind == "edit" else versions.pointer()
+        self._parent = parent = versions.manifest(self._base) if self._base else None
+        self._files = versions.files(parent) if parent else None
+        self._old_labels = parent.labels if parent else []
+        self._recipe_name = spec.recipe or (parent.recipe if parent else DEFAULT_RECIPE)
+        self._recipe = runtime.recipe(self._recipe_name)
+        if parent:
+            runtime.check_backbone(parent)
+        self._check_recipe(self._recipe_name)
+        if not self._recipe.keeps_embeddings and (spec.replace or spec.kind in _REFITS):
+            raise ConflictError(
+                f"The recipe {self._recipe_name!r} keeps no embeddings, which corrections, edits "
+                "and `replace` need. "
+                f"Roll back, or teach a model with the recipe {DEFAULT_RECIPE!r}."
+            )
+
+    def check(self, source: Source | None) -> int:
+        """Validates the input without learning, and returns how many files there are to read."""
+        if self._spec.kind == "edit":
+            self._edited()
+        elif source and self._spec.kind == "import":
+            self._bundle(source)
+        elif source:
+            with self._dataset(source) as dataset:
+                dataset.check_has_an_image()
+                return len(dataset.labelled)
+        return 0
+
+    def run(self, source: Source | None, task_id: str, on_progress: OnProgress | None) -> Candidate:
+        started = time.monotonic()
+        if source is None:
+            fit, fields = self._edit()
+        elif self._spec.kind == "import":
+            fit, fields = self._import(source)
+        else:
+            fit, fields = self._learn(source, task_id, Progress(on_progress))
+
+        before = self._parent.report.assessment if self._parent else None
+        labels = [item.label for item in fit.assessment.labels]
+        damage = find_damage(before, fit.old_confidence) if before else None
+        if fit.dropped:
+            fit.dropped.versions = versions_holding(self._versions, read_dropped(fit.files))
+        report = Report(
+            **fields,
+            kind=self._spec.kind,
+            new_labels=sorted(set(labels).difference(self._old_labels)),
+            dropped=fit.dropped,
+            assessment=with_changes(fit.assessment, before),
+            held_back=damage or (None if self._spec.activate else "The task asked for that."),
+            seconds=round(time.monotonic() - started, 3),
+        )
+        draft = Draft(
+            task=task_id,
+            created=datetime.now(UTC),
+            recipe=self._recipe_name,
+            backbone=self._runtime.backbone.record,
+            engine=self._runtime.backbone.engine,
+            labels=labels,
+            pool_size=len(fit.assessment.pool),
+            report=report,
+        )
+        return Candidate(draft, fit.files, self._base)
+
+    @contextmanager
+    def _dataset(self, source: Source) -> Iterator[Dataset]:
+        spec = self._spec
+        if spec.kind == "correct" and not isinstance(source, Dataset):
+            source = single_image(source, spec.label or "", spec.name)
+        with (
+            nullcontext(source) if isinstance(source, Dataset) else open_dataset(source, "train")
+        ) as dataset:
+            check_labels([*self._old_labels, *(label for _, label in dataset.labelled)])
+            yield dataset
+
+    def _learn(
+        self, source: Source, task_id: str, progress: Progress
+    ) -> tuple[FitResult, ReportFields]:
+        held = {example.sha256: example.label for example in read_examples(self._files or {})}
+        with self._dataset(source) as dataset:
+            backbone, replacing = self._runtime.backbone, self._spec.replace
+            task = TaskLoader(task_id, dataset, held, backbone, progress, replacing)
+            fit, outcome = self._recipe.learn(self._files, task)
+        labels = {example.label for example in task.usable}
+        if self._spec.kind == "correct":  # Like a relabelling, it says outright what is right.
+            fit = replace(fit, old_confidence={})
+        elif replacing:  # Those labels are meant to change.
+            others = {x: value for x, value in fit.old_confidence.items() if x not in labels}
+            fit = replace(fit, old_confidence=others)
+        return fit, dict(
+            outcome,
+            images=len(task.learnt),
+            already_held=len(task.already_held),
+            relabelled=sum(example.sha256 in held for example in task.learnt),
+            replace=replacing,
+            labels=sorted(labels),
+            skipped=task.skipped,
+        )
+
+    def _edited(self) -> tuple[ModelState, ModelState]:
+        assert self._files is not None
+        before = ModelState.from_files(self._files)
+        return before, edited(before, self._spec.edit, self._versions)
+
+    def _edit(self) -> tuple[FitResult, ReportFields]:
+        before, after = self._edited()
+        fit, edit = after.refit(before), self._spec.edit
+        # Applying a task is guarded as the task was. Any other edit says outright what to change.
+        if edit != Edit(apply_tasks=edit.apply_tasks) or fit.dropped:
+            fit = replace(fit, old_confidence={})
+        held = {example.sha256: example.label for example in before.bank.examples}
+        changed = [x for x in after.bank.examples if held.get(x.sha256) != x.label]
+        return fit, {
+            "transfer": _NO_IMAGES,
+            "images": len(changed),
+            "relabelled": sum(example.sha256 in held for example in changed),
+            "labels": sorted({example.label for example in changed}),
+        }
+
+    def _bundle(self, source: Source) -> tuple[Manifest, Files]:
+        assert not isinstance(source, Dataset)
+        manifest, files = read_bundle(source)
+        self._runtime.check_backbone(manifest)
+        self._check_recipe(manifest.recipe)
+        return manifest, files
+
+    def _check_recipe(self, wanted: str) -> None:
+        if self._parent and wanted != self._parent.recipe:
+            raise ConflictError(
+                f"This model's recipe is {self._parent.recipe!r}. For {wanted!r}, use a new model."
+            )
+
+    def _import(self, source: Source) -> tuple[FitResult, ReportFields]:
+        manifest, files = self._bundle(source)
+        check_labels(manifest.labels)
+        backbone, assessment = self._runtime.backbone, manifest.report.assessment
+        blank = np.zeros((backbone.record.size, backbone.record.size, 3), np.uint8)
+        try:
+            predictor = (recipe := self._runtime.recipe(manifest.recipe)).load(files)
+            (probe,) = predict(backbone, [Request(blank, predictor, top_k=1)])
+            if recipe.keeps_embeddings:
+                ModelState.from_files(files)
+            labels = [item.label for item in assessment.labels]
+            if not (predictor.labels == manifest.labels == labels and 0 < probe.confidence <= 1):
+                raise ValueError("its parts disagree")
+        except Exception as error:  # Its checksums are right, but anyone can write checksums.
+            raise InvalidInputError(f"The version in this file does not work ({error}).") from None
+        self._recipe_name = manifest.recipe
+        return FitResult(files, assessment, {}, None), {"transfer": _NO_IMAGES}

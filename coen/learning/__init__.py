@@ -1,0 +1,1 @@
+"""How the default recipe learns a task: ToP, enhancement and prompt training."""

@@ -1,0 +1,50 @@
+"""Which images the versions hold: listing them, comparing them, and finding dropped ones."""
+
+from collections.abc import Set
+from functools import cache
+
+from coen.data.labels import normalised
+from coen.store.examples import Example, fingerprint, read_examples, read_shard, shard_names
+from coen.store.versions import Versions
+from coen_schema.history import Diff, LabelDiff
+
+
+def list_images(
+    versions: Versions, version: int | None, label: str | None, task: str | int | None
+) -> list[Example]:
+    examples = read_examples(versions.files(versions.version(version)))
+    task_id = None if task is None else versions.find_task(task).task
+    label = label and normalised(label)
+    return sorted(x for x in examples if label in (None, x.label) and task_id in (None, x.task))
+
+
+def compare(versions: Versions, a: int, b: int) -> Diff:
+    first, second = versions.version(a), versions.version(b)
+    before, after = (
+        {x.sha256: x.label for x in read_examples(versions.files(m))} for m in (first, second)
+    )
+    old, new = ({x.label: x for x in m.report.assessment.labels} for m in (first, second))
+    return Diff(
+        a=a,
+        b=b,
+        accuracy=(first.report.assessment.accuracy, second.report.assessment.accuracy),
+        pool_size=(first.pool_size, second.pool_size),
+        added_labels=sorted(new.keys() - old.keys()),
+        removed_labels=sorted(old.keys() - new.keys()),
+        added_images=len(after.keys() - before.keys()),
+        removed_images=len(before.keys() - after.keys()),
+        relabelled_images=sum(before.get(sha256, x) != x for sha256, x in after.items()),
+        labels=[LabelDiff(label=x, a=old.get(x), b=new.get(x)) for x in sorted(old | new)],
+    )
+
+
+def versions_holding(versions: Versions, fingerprints: Set[str]) -> list[int]:
+    @cache  # Versions share most of their shards.
+    def holds(digest: str) -> bool:
+        return any(fingerprint(x) in fingerprints for x in read_shard(versions.blobs.read(digest)))
+
+    return [
+        manifest.version
+        for manifest in (versions.manifests() if fingerprints else ())
+        if any(holds(manifest.files[name]) for name in shard_names(manifest.files))
+    ]

@@ -1,0 +1,66 @@
+"""What every command that talks to a server shares: its options, client and output."""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import update_wrapper
+from typing import Annotated, Any, Concatenate
+
+from typer import Option
+
+from coen.defaults import DEFAULT_MODEL
+from coen_client import DEFAULT_URL, Client, ClientError, wire
+from coen_serving import KEY_VARIABLE
+from coen_serving.cli import display
+from coen_serving.cli.options import AsJson
+from coen_serving.cli.terminal import say, show
+
+
+def connect(url: str, model: str) -> Client:
+    return Client(url, model, key=os.environ.get(KEY_VARIABLE))
+
+
+@dataclass(frozen=True)
+class Connection:
+    client: Client
+    as_json: bool
+
+    def show[T](self, result: T, for_people: Callable[[T], None]) -> None:
+        show(result, self.as_json, for_people)
+
+    def conclude(self, task: wire.Task, activate: bool) -> None:
+        """Shows an ended task. Raises if it failed, or is not live though it was meant to be."""
+        self.show(task, display.task)
+        if task.state != "succeeded":
+            raise ClientError(task.error or "The task was cancelled.")
+        if activate and not task.activated:
+            raise ClientError(task.notice or f"Version {task.version} is saved but not live.")
+        if task.notice and not self.as_json:
+            say(task.notice)
+
+
+def connected(command: Callable[Concatenate[Connection, ...], None]) -> Callable[..., None]:
+    """Adds --url, --model and --json to a command, and passes it the `Connection` they describe.
+
+    A command may declare one of those options itself, for instance to make it required.
+    """
+    _, *own = inspect.signature(command).parameters.values()
+
+    def run(
+        *,
+        url: Annotated[str, Option(envvar="COEN_URL", help="The server.")] = DEFAULT_URL,
+        model: Annotated[str, Option("--model", help="The model's name.")] = DEFAULT_MODEL,
+        as_json: AsJson = False,
+        **arguments: Any,
+    ) -> None:
+        arguments |= {"url": url, "model": model, "as_json": as_json}
+        with connect(url, model) as client:
+            command(Connection(client, as_json), **{x.name: arguments[x.name] for x in own})
+
+    *shared, _ = inspect.signature(run).parameters.values()
+    parameters = own + [x for x in shared if x.name not in {y.name for y in own}]
+    # Typer reads a command's options from its signature.
+    update_wrapper(run, command, assigned=("__name__", "__doc__"))
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run

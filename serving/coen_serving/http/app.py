@@ -1,0 +1,35 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from coen_client import wire
+from coen_serving.http import errors
+from coen_serving.http.auth import AuthMiddleware
+from coen_serving.http.limits import BodyLimitMiddleware
+from coen_serving.http.routes import classify, console, models, status, tasks, v2
+from coen_serving.http.service import Service
+from coen_serving.telemetry.metrics import MetricsMiddleware
+
+
+def build_app(service: Service) -> FastAPI:
+    app = FastAPIOffline(
+        title="CoEn",
+        summary="An image classifier that learns new classes while it serves.",
+        version=version("coen"),
+        redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None},
+        responses={"4XX": {"model": wire.Error}, "5XX": {"model": wire.Error}},
+    )
+    app.state.service = service
+    for module in (classify, tasks, models, v2, status, console):
+        app.include_router(module.router)
+    # The proxy runs these two first, unless its cluster was started without them.
+    app.add_middleware(BodyLimitMiddleware)
+    app.add_middleware(AuthMiddleware, keyring=service.keyring)
+    app.add_middleware(MetricsMiddleware, metrics=service.metrics)
+    errors.install(app)
+    return app

@@ -1,0 +1,143 @@
+"""Looking at models and their versions, moving between those, and removing them."""
+
+import io
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from coen.errors import ConflictError
+from coen.store.records import Manifest
+from coen.store.versions import model_names
+from coen_client import wire
+from coen_schema.history import Diff, Event
+from coen_serving.http import bodies
+from coen_serving.http.auth import key_of
+from coen_serving.http.routes.common import (
+    BINARY,
+    KEYED,
+    ModelDep,
+    ServiceDep,
+    VersionPath,
+    VersionQuery,
+    json_body,
+)
+
+router = APIRouter(prefix="/v1/models", tags=["versions"], dependencies=KEYED)
+
+DryRun = Annotated[bool, Query(description="Only list the versions that would be removed.")]
+Number = Annotated[int, Query(ge=1, lt=2**31)]
+
+
+@router.get("")
+def list_models(service: ServiceDep, request: Request) -> wire.Models:
+    """The models that have a version, and that the key is for."""
+    workspace, key = service.workspace, key_of(request.scope)
+    names = (name for name in model_names(workspace.storage) if not key or key.opens(name))
+    return wire.Models(models=[name for name in names if workspace.model(name).store.numbers()])
+
+
+@router.get("/{model}/versions")
+def list_versions(opened: ModelDep) -> wire.Versions:
+    """Every kept version, oldest first."""
+    opened.store.check_exists()
+    active = opened.active  # The pointer first, so that the list holds the version it names.
+    listed = [wire.Version.model_validate(_facts(manifest)) for manifest in opened.versions()]
+    return wire.Versions(active=active, versions=listed)
+
+
+@router.get("/{model}/versions/{version}")
+def get_version(opened: ModelDep, version: VersionPath) -> wire.VersionDetail:
+    """One version, with its report."""
+    return wire.VersionDetail.model_validate(_facts(opened.store.version(version)))
+
+
+@router.get(
+    "/{model}/versions/{version}/export",
+    response_class=Response,
+    responses={200: {"content": {"application/zip": {"schema": BINARY}}}},
+)
+def export_version(opened: ModelDep, version: VersionPath) -> Response:
+    """The version as one file, to import elsewhere. It holds embeddings and image names."""
+    opened.export_version(bundle := io.BytesIO(), version)
+    disposition = f'attachment; filename="{opened.store.model}-{version}.coen"'
+    return Response(bundle.getvalue(), 200, {"Content-Disposition": disposition}, "application/zip")
+
+
+@router.get("/{model}/diff")
+def diff(opened: ModelDep, a: Number, b: Number) -> Diff:
+    """What changed from version `a` to version `b`."""
+    return opened.diff(a, b)
+
+
+@router.get("/{model}/images")
+def list_images(
+    opened: ModelDep,
+    version: VersionQuery = None,
+    label: str | None = None,
+    task: Annotated[str | None, Query(description="A task's id, or its version.")] = None,
+) -> wire.Images:
+    """The images that a version holds embeddings of."""
+    held = opened.images(label=label, task=task, version=version)
+    return wire.Images.model_validate({"images": [example._asdict() for example in held]})
+
+
+@router.get("/{model}/history")
+def history(service: ServiceDep, opened: ModelDep) -> wire.History:
+    """Every task, activation, rollback and removal, oldest first."""
+    events = opened.history()
+    for task in service.workspace.queue.tasks(opened.store.model):
+        events.append(Event(**dict(task.accepted), action="submit", task=task.id))
+        if task.ended and (action := {"failed": "fail", "cancelled": "cancel"}.get(task.state)):
+            events.append(Event(**dict(task.ended), action=action, task=task.id))
+    if not events:
+        opened.store.check_exists()
+    return wire.History(events=sorted(events, key=lambda event: event.time))
+
+
+@router.post("/{model}/rollback", openapi_extra=json_body(wire.Rollback, required=False))
+async def rollback(opened: ModelDep, request: Request) -> wire.Active:
+    """Activates any kept version. No request that starts after the answer gets the old one."""
+    target = bodies.parse(await request.body(), wire.Rollback)
+    return wire.Active(active=await run_in_threadpool(opened.rollback, target.version))
+
+
+@router.post("/{model}/purge")
+def purge(opened: ModelDep, dry_run: DryRun = False) -> wire.Removed:
+    """Removes for good every version that holds an image which the active one has dropped."""
+    return wire.Removed(versions=opened.purge(dry_run=dry_run))
+
+
+@router.post("/{model}/prune", openapi_extra=json_body(wire.Prune))
+async def prune(opened: ModelDep, request: Request, dry_run: DryRun = False) -> wire.Removed:
+    """Removes for good the given versions, or all but the active one and the `keep` newest."""
+    wish = bodies.parse(await request.body(), wire.Prune)
+    removed = await run_in_threadpool(opened.prune, wish.versions, keep=wish.keep, dry_run=dry_run)
+    return wire.Removed(versions=removed)
+
+
+@router.delete("/{model}")
+def delete_model(service: ServiceDep, opened: ModelDep) -> wire.Removed:
+    """Removes the model for good, with its versions, tasks and history."""
+    queue, name = service.workspace.queue, opened.store.model
+    kept = [x.version for x in opened.store.registrations() if not x.removed]
+    if not queue.tasks(name) and not queue.uploads(name).parts():
+        opened.store.check_exists()
+    with queue.lock():
+        if waiting := queue.unfinished(name):
+            raise ConflictError(f"The task {waiting[0].id} has not ended. Cancel it, or wait.")
+        opened.delete()
+    service.batcher.versions.last.pop(name, None)
+    return wire.Removed(versions=kept)
+
+
+def _facts(manifest: Manifest) -> dict[str, object]:
+    report = manifest.report
+    return dict(
+        manifest,
+        kind=report.kind,
+        accuracy=report.assessment.accuracy,
+        images=sum(label.images for label in report.assessment.labels),
+        held_back=report.held_back,
+        backbone=manifest.backbone.name,
+    )

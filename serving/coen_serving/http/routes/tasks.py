@@ -1,0 +1,150 @@
+"""Everything that makes a version is a task: learning, correcting, editing and importing."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request
+
+from coen.errors import DamagedStoreError, NotFoundError
+from coen.jobs.spec import Edit, JobSpec
+from coen_client import wire
+from coen_schema.report import Report
+from coen_serving.http import bodies
+from coen_serving.http.routes.common import (
+    BINARY,
+    KEYED,
+    Actor,
+    ModelName,
+    ServiceDep,
+    body,
+    json_body,
+)
+from coen_serving.http.service import Service
+from coen_serving.tasks.queue import TaskRecord
+
+router = APIRouter(prefix="/v1/models/{model}", tags=["tasks"], dependencies=KEYED)
+
+Activate = Annotated[bool, Query(description="False saves the version without making it live.")]
+InParts = Annotated[bool, Query(description="The body lists parts that were sent before.")]
+_FILE = {"application/octet-stream": BINARY}
+_FILE_OR_PARTS = body(_FILE | {"application/json": wire.Parts.model_json_schema()})
+
+
+@router.post("/tasks", status_code=202, openapi_extra=_FILE_OR_PARTS)
+async def submit_task(
+    service: ServiceDep,
+    request: Request,
+    model: ModelName,
+    actor: Actor,
+    recipe: str | None = None,
+    replace: Annotated[bool, Query(description="Its labels lose their earlier images.")] = False,
+    activate: Activate = True,
+    in_parts: InParts = False,
+) -> wire.Task:
+    """Queues a zip or tar of `<label>/<image>`. The first task creates the model."""
+    spec = JobSpec(recipe=recipe or None, replace=replace, activate=activate)
+    return await _submit(service, request, model, spec, actor, in_parts)
+
+
+@router.post("/corrections", status_code=202, openapi_extra=body(_FILE))
+async def submit_correction(
+    service: ServiceDep,
+    request: Request,
+    model: ModelName,
+    actor: Actor,
+    label: str,
+    name: Annotated[str | None, Query(max_length=1024)] = None,
+) -> wire.Task:
+    """Queues one image, which from then on gets `label`."""
+    spec = JobSpec(kind="correct", label=label, name=name)
+    return await _submit(service, request, model, spec, actor, in_parts=False)
+
+
+@router.post("/edits", status_code=202, openapi_extra=json_body(Edit))
+async def submit_edit(
+    service: ServiceDep, request: Request, model: ModelName, actor: Actor, activate: Activate = True
+) -> wire.Task:
+    """Queues changes to what was learnt. They need no images."""
+    spec = JobSpec(kind="edit", edit=bodies.parse(await request.body(), Edit), activate=activate)
+    return _described(await service.submit(model, spec, None, actor))
+
+
+@router.post("/imports", status_code=202, openapi_extra=_FILE_OR_PARTS)
+async def submit_import(
+    service: ServiceDep,
+    request: Request,
+    model: ModelName,
+    actor: Actor,
+    activate: Activate = True,
+    in_parts: InParts = False,
+) -> wire.Task:
+    """Queues an exported version, to become this model's next."""
+    spec = JobSpec(kind="import", activate=activate)
+    return await _submit(service, request, model, spec, actor, in_parts)
+
+
+@router.put("/parts/{sha256}", openapi_extra=body(_FILE))
+async def put_part(
+    service: ServiceDep,
+    request: Request,
+    model: ModelName,
+    sha256: Annotated[str, Path(pattern=wire.SHA256)],
+) -> wire.Parts:
+    """Stores one slice of a large archive. It is deleted if no task names it within a day."""
+    uploads = service.workspace.queue.uploads(model)
+    async with bodies.upload(request) as part:
+        await asyncio.wrap_future(service.uploading.submit(uploads.add_part, sha256, part))
+    return wire.Parts(parts=[sha256])
+
+
+@router.get("/parts")
+def list_parts(service: ServiceDep, model: ModelName) -> wire.HeldParts:
+    """The parts that the server holds, which an interrupted upload need not send again."""
+    return wire.HeldParts(parts=service.workspace.queue.uploads(model).parts())
+
+
+@router.get("/tasks")
+def list_tasks(service: ServiceDep, model: ModelName) -> wire.Tasks:
+    """Oldest first, without their reports."""
+    return wire.Tasks(tasks=list(map(_described, service.workspace.queue.tasks(model))))
+
+
+@router.get("/tasks/{id}")
+def get_task(service: ServiceDep, model: ModelName, id: str) -> wire.Task:
+    """A task's progress and, once it has succeeded, its version and report."""
+    task, report = service.workspace.queue.get(model, id), None
+    if task.version:
+        with suppress(NotFoundError, DamagedStoreError):  # A purge takes the report with it.
+            report = service.workspace.model(model).report(task.version)
+    return _described(task, report)
+
+
+@router.delete("/tasks/{id}")
+def cancel_task(service: ServiceDep, model: ModelName, id: str, actor: Actor) -> wire.Task:
+    """Cancels a queued or running task, and deletes its images."""
+    return _described(service.workspace.queue.cancel(model, id, actor))
+
+
+async def _submit(
+    service: Service, request: Request, model: str, spec: JobSpec, actor: str | None, in_parts: bool
+) -> wire.Task:
+    if in_parts:
+        parts = bodies.parse(await request.body(), wire.Parts).parts
+        return _described(await service.submit(model, spec, parts, actor))
+    async with bodies.upload(request) as upload:
+        return _described(await service.submit(model, spec, upload, actor))
+
+
+def _described(task: TaskRecord, report: Report | None = None) -> wire.Task:
+    notice = None
+    if report and not task.activated:
+        why = report.held_back or "The active version changed while it was learning."
+        notice = (
+            f"Version {task.version} is saved but not live. {why} Try it with "
+            f"`--version {task.version}`, and activate it with `coen rollback {task.version}`."
+        )
+        if report.kind in ("learn", "correct"):
+            notice += f" `coen apply {task.version}` adds its images to the active version."
+    more = {"kind": task.spec.kind, "accepted": task.accepted.time, "notice": notice}
+    return wire.Task.model_validate({**dict(task), **more, "report": report})

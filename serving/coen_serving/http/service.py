@@ -1,0 +1,66 @@
+"""What one classifier replica holds, for its routes to use."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client import Metric
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from coen.jobs.spec import JobSpec
+from coen_serving.config import Config
+from coen_serving.http.keys import Keyring
+from coen_serving.inference.batcher import Batcher
+from coen_serving.learning import intake
+from coen_serving.replica import assigned_threads, open_workspace
+from coen_serving.tasks.queue import TaskRecord
+from coen_serving.telemetry.metrics import Metrics
+
+PEER_SECONDS = 5
+
+
+class Service:
+    def __init__(self, config: Config, learner: DeploymentHandle[Any]) -> None:
+        self.workspace = open_workspace(config)
+        self.keyring = Keyring(self.workspace.storage)
+        self.metrics = Metrics()
+        threads = config.classifier_threads or assigned_threads()
+        self.batcher = Batcher(self.workspace, threads, self.metrics, config.sole_server)
+        self.metrics.degraded.set_function(lambda: bool(self.batcher.versions.problem))
+        # Apart from the routes' own threads, so that large uploads cannot hold up a rollback.
+        self.uploading = ThreadPoolExecutor(4)
+        self._learner = learner
+        self._replica = serve.get_replica_context()
+        self._peers: DeploymentHandle[Any] | None = None
+        self._waking: asyncio.Task[None] | None = None
+
+    async def submit(
+        self, model: str, spec: JobSpec, upload: intake.Upload, actor: str | None
+    ) -> TaskRecord:
+        accepting = self.uploading.submit(intake.accept, self.workspace, model, spec, upload, actor)
+        task = await asyncio.wrap_future(accepting)
+        if not self._waking or self._waking.done():
+            self._waking = asyncio.create_task(self._wake_learner())
+        return task
+
+    def own_metrics(self) -> list[Metric]:
+        return self.metrics.snapshot(self._replica.replica_id.unique_id)
+
+    async def all_metrics(self) -> list[Metric]:
+        """Gathers the metrics of every replica that answers in time."""
+        self._peers = self._peers or serve.get_deployment_handle(
+            self._replica.deployment, self._replica.app_name
+        )
+        answers = await self._peers.broadcast("metrics").results_async(
+            timeout_s=PEER_SECONDS, return_exceptions=True
+        )
+        return [family for answer in answers if isinstance(answer, list) for family in answer]
+
+    async def _wake_learner(self) -> None:
+        # Only for speed: a learner that misses this finds the task in the store.
+        with suppress(RayError, RayServeException):
+            await self._learner.wake.remote()

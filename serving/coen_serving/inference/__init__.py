@@ -1,0 +1,1 @@
+"""Answering requests: choosing the version, and batching."""

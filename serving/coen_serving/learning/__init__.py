@@ -1,0 +1,1 @@
+"""Accepting tasks, and the learner that carries them out."""

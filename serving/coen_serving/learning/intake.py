@@ -1,0 +1,58 @@
+"""Accepting a task: validating it, and adding it to the queue."""
+
+import uuid
+from contextlib import suppress
+from typing import IO
+
+from coen.data.limits import MAX_TASK_BYTES
+from coen.errors import InvalidInputError, TooLargeError, UnavailableError
+from coen.jobs.spec import JobSpec
+from coen.store.records import Stamp
+from coen_serving.tasks.queue import TaskRecord
+from coen_serving.workspace import Workspace
+
+MAX_CHECKED_BYTES = 256 * 2**20
+"""Parts that add up to more are opened by the learner alone."""
+
+type Upload = IO[bytes] | list[str] | None
+"""The request's body, or the hashes of parts sent earlier, or nothing for an edit."""
+
+
+def accept(
+    workspace: Workspace, model: str, spec: JobSpec, upload: Upload, actor: str | None
+) -> TaskRecord:
+    queue, uploads = workspace.queue, workspace.queue.uploads(model)
+    queue.check_room()
+    task = TaskRecord(id=uuid.uuid4().hex, model=model, spec=spec, accepted=Stamp(actor=actor))
+    if upload is None:
+        # Behind other tasks, an edit may rightly name what does not exist yet.
+        if not queue.unfinished(model):
+            workspace.model(model).job(spec).check(None)
+        queue.add(task := task.changed(files=0))
+    elif isinstance(upload, list):
+        files = _check_parts(workspace, model, spec, upload)
+        queue.add(task := task.changed(files=files, upload=upload))
+    else:
+        files = workspace.model(model).job(spec).check(upload)
+        task = task.changed(files=files, upload=[uploads.add_whole(upload)])
+        try:
+            queue.add(task)
+        except Exception:
+            with suppress(OSError, UnavailableError):
+                queue.discard(model, task.upload)
+            raise
+    return task
+
+
+def _check_parts(workspace: Workspace, model: str, spec: JobSpec, parts: list[str]) -> int | None:
+    job, uploads = workspace.model(model).job(spec), workspace.queue.uploads(model)
+    try:
+        if (size := uploads.size(parts)) > MAX_TASK_BYTES:
+            raise TooLargeError(f"The task is over {MAX_TASK_BYTES >> 30} GiB. Split it.")
+        if size > MAX_CHECKED_BYTES:
+            return None
+        with uploads.open(parts) as archive:
+            return job.check(archive)
+    except InvalidInputError:
+        workspace.queue.discard(model, parts)
+        raise

@@ -1,0 +1,1 @@
+"""The task queue and its uploads, kept in the store."""

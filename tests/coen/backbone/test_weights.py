@@ -1,0 +1,101 @@
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from coen import Backbone, Model
+from coen.backbone import check_backbone
+from coen.backbone.engine.device import choose_device, choose_dtype
+from coen.backbone.weights import fetch_weights
+from coen.errors import ConflictError, InvalidInputError
+from tests.samples import TINY, data_of, digits
+
+
+def local_backbone(folder, shift=0.0):
+    tensors = {k: v for k, v in load_file(fetch_weights(TINY)).items() if "head" not in k}
+    save_file({**tensors, "cls_token": tensors["cls_token"] + shift}, folder / "w.safetensors")
+    return Backbone(TINY, weights=folder / "w.safetensors")
+
+
+def test_a_local_file_of_the_same_weights_gives_the_same_answers(model, teach, tmp_path):
+    teach(digits("01", 3))
+    local = Model(tmp_path / "store", backbone=local_backbone(tmp_path))
+    probes = data_of(digits("01", 1, start=9))
+    assert local.classify(probes) == model.classify(probes)
+
+
+def test_cached_weights_are_found_without_the_hubs_client(monkeypatch):
+    path = fetch_weights(TINY)
+    monkeypatch.delattr("coen.backbone.weights.hf_hub_download")
+    assert fetch_weights(TINY) == path
+
+
+def test_other_weights_are_refused(teach, tmp_path):
+    teach(digits("01", 3))
+    other = Model(tmp_path / "store", backbone=local_backbone(tmp_path, shift=0.01))
+    for action in (
+        lambda: other.classify(data_of(digits("0", 1))),
+        lambda: other.learn(tmp_path / "task.tar"),
+        lambda: other.rollback(1),
+    ):
+        with pytest.raises(ConflictError, match="was taught with"):
+            action()
+
+
+def test_an_existing_model_opens_with_its_own_backbone(teach, tmp_path):
+    teach(digits("01", 3))
+    assert Model(tmp_path / "store").runtime.backbone.record.name == TINY
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("no_such_model", "timm has no model"),
+        ("vit_tiny_patch16_224.no_such_tag", "cannot build"),
+        ("resnet18", "not a plain ViT"),
+        ("vit_base_patch16_siglip_224", "not a plain ViT"),
+    ],
+)
+def test_unusable_backbones_are_named(name, message):
+    with pytest.raises(InvalidInputError, match=message):
+        Backbone(name)
+
+
+def test_checking_a_backbone_refuses_what_building_it_would(tmp_path, monkeypatch):
+    weights, cpu = fetch_weights(TINY), torch.device("cpu")
+    (cut := tmp_path / "cut.safetensors").write_bytes(weights.read_bytes()[:-100])
+    monkeypatch.delattr("coen.backbone.weights.load_file")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    check_backbone(TINY, weights, cpu, "auto")
+    for name, file, precision, message in [
+        (TINY, cut, "auto", "not a safetensors file"),
+        (TINY, tmp_path / "absent", "auto", "not a safetensors file"),
+        ("vit_small_patch16_224", weights, "auto", "another shape"),
+        (TINY, weights, "int8", "VNNI"),
+    ]:
+        with pytest.raises(InvalidInputError, match=message):
+            check_backbone(name, file, cpu, precision)
+
+
+def test_weights_of_another_architecture_are_refused():
+    with pytest.raises(InvalidInputError, match="is not a safetensors file of vit_small"):
+        Backbone("vit_small_patch16_224", weights=fetch_weights(TINY))
+
+
+@pytest.mark.parametrize(("gpus", "chosen", "missing"), [(0, "cpu", "cuda"), (2, "cuda", "cuda:2")])
+def test_the_device_is_cuda_exactly_where_there_is_one(monkeypatch, gpus, chosen, missing):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert (choose_device().type, choose_device("cpu").type) == (chosen, "cpu")
+    with pytest.raises(InvalidInputError, match="no GPU"):
+        choose_device(missing)
+    with pytest.raises(InvalidInputError, match="Unknown device"):
+        choose_device("gpu")
+
+
+@pytest.mark.parametrize(
+    ("features", "dtype"),
+    [({"avx512_f": True}, torch.float32), ({"avx512_bf16": True}, torch.bfloat16)],
+)
+def test_bf16_only_where_the_cpu_has_it(monkeypatch, features, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert choose_dtype(torch.device("cpu")) == dtype

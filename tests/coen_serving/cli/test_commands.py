@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.harness import Labelled, free_port
+from tests.samples import TINY, as_files, digits, write_folder
+
+
+def run(*arguments, status=0):
+    command = [sys.executable, "-m", "coen_serving", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, input="")
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stderr if status else done.stdout
+
+
+@pytest.fixture
+def coen(server, client):
+    return lambda *a, **options: run(*a, "--url", server.url, "--model", client.model, **options)
+
+
+def test_a_whole_day_at_the_command_line(coen, tmp_path):
+    train = write_folder(tmp_path / "data/train", as_files(digits("01", 8)))
+    test = write_folder(tmp_path / "data/test", as_files(digits("012", 2, start=50)))
+    (test / "notes.txt").write_text("not an image")
+    assert "Version 1 is live." in coen("learn", train.parent)
+
+    evaluation = json.loads(coen("evaluate", test.parent, "--json"))
+    assert (evaluation["correct"], evaluation["images"]) == (4, 6)
+    assert evaluation["untaught_labels"] == ["2"]
+
+    more = write_folder(tmp_path / "more", as_files(digits("2", 8)))
+    assert json.loads(coen("learn", more, "--json"))["report"]["new_labels"] == ["2"]
+    assert "Version 1: 66.7%, 4 of 6." in coen("evaluate", test, "--version", 1)
+
+    assert coen("classify", test / "0/0.png").startswith(f"{test / '0/0.png'}  0 ")
+    results = json.loads(coen("classify", test, "--json"))["results"]
+    assert [r["file"] for r in results] == sorted(map(str, test.rglob("*.png")))
+
+    assert coen("rollback") == "Version 1 is live.\n"
+    assert [line[0] for line in coen("versions").splitlines()] == [" ", "*", " "]
+    assert json.loads(coen("rollback", 2, "--json")) == {"active": 2}
+    assert json.loads(coen("versions", "--json"))["active"] == 2
+
+
+def test_looking_fixing_and_undoing_at_the_command_line(coen, taught, tmp_path):
+    images = write_folder(tmp_path / "more", as_files(digits("23", 5)))
+    assert "coen rollback 2" in coen("learn", images, "--no-activate")
+    assert "Version 3 is live." in coen("apply", 2)
+    assert "Added labels: 2, 3" in coen("diff", 1, 3)
+    assert "Held-out accuracy" in coen("report")
+    assert "Version 4 is live." in coen("correct", images / "2/0.png", "two")
+    assert "Version 5 is live." in coen("merge", "two", "2")
+    assert "New labels: three" in coen("rename", "3", "three")
+    assert "Moved from another label: 1 image." in coen("relabel", "5.png", "2")
+    assert len(json.loads(coen("images", "--label", "2", "--json"))) == 6
+
+    assert "still hold dropped images: 2, 3, 4, 5, 6, 7." in coen("drop", "--label", "three")
+    assert "Aborted" in coen("purge", status=1)
+    assert coen("purge", "--yes") == "Removed: 2, 3, 4, 5, 6, 7.\n"
+    assert coen("prune", "--keep", 0, "--yes") == "Removed: 1.\n"
+    assert coen("history").count("remove") == 7
+    assert coen("tasks").count("succeeded") == 8
+
+    coen("export", tmp_path / "v.coen")
+    coen("delete", "--yes")
+    assert "Version 1 is live." in coen("import", tmp_path / "v.coen")
+    assert taught.version().labels == ["0", "1", "2"]
+
+
+def test_a_version_that_the_guard_holds_back_is_a_failure(coen, taught, tmp_path):
+    swapped = [Labelled("10"[int(x.label)], x.data) for x in digits("01", 8, start=20)]
+    message = coen("learn", write_folder(tmp_path, as_files(swapped)), status=1)
+    assert "damages old labels" in message
+    assert "coen rollback 2" in message
+    assert taught.versions().active == 1
+
+
+def test_failures_exit_non_zero_and_say_why(coen, taught, tmp_path):
+    bad = write_folder(tmp_path, {"x/\x1b[2J.png": b"junk"})
+    assert "\\x1b[2J.png: Not an image" in coen("classify", bad, status=1)
+    assert "usable image" in coen("learn", bad, status=1)
+    assert "no version 9" in coen("rollback", 9, status=1)
+    assert "does not exist" in coen("evaluate", tmp_path / "missing", status=2)
+    assert "coen serve" in run("versions", "--url", f"127.0.0.1:{free_port()}", status=1)
+
+
+@pytest.mark.slow
+def test_serve_refuses_before_it_starts_anything(server, served_store, tmp_path):
+    def refusal(*options, store=tmp_path):
+        common = ("--backbone", TINY, "--store", store, "--port", free_port())
+        return run("serve", *common, *options, status=1)
+
+    assert "no GPU" in refusal("--device", "cuda:99")
+    assert "Cannot listen" in refusal("--port", server.url.rpartition(":")[2])
+    assert "coen keys add" in refusal("--host", "0.0.0.0")
+    assert "Another server" in refusal(store=served_store)
+
+
+def test_commands_that_talk_to_a_server_load_neither_torch_nor_ray():
+    code = "import sys, coen_serving.cli, coen_serving.cli.evaluation; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "ray"} & set(loaded)

@@ -1,0 +1,116 @@
+"""Large requests, overload and uploads in parts, on a real server."""
+
+import asyncio
+import socket
+
+import httpx
+import pytest
+
+from benchmarks.harness import as_tar
+from coen.data.limits import MAX_IMAGE_BYTES
+from coen_client import ClientError, packing
+from coen_serving.http.limits import MAX_UPLOAD_BYTES, BodyLimitMiddleware
+from tests.samples import as_files, digits, write_folder
+
+MEGABYTE = bytes(2**20)
+EDITS = "/v1/models/m/edits"
+
+
+@pytest.mark.parametrize(
+    ("route", "limit"), [("classify", MAX_IMAGE_BYTES), ("tasks", MAX_UPLOAD_BYTES)]
+)
+def test_a_declared_size_is_refused_before_any_of_it_is_sent(http, route, limit):
+    head = f"POST /v1/models/m/{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {limit + 1}"
+    with socket.create_connection(("127.0.0.1", http.base_url.port), timeout=30) as connection:
+        connection.sendall(f"{head}\r\n\r\n".encode())
+        assert connection.recv(4096).startswith(b"HTTP/1.1 413")
+
+
+@pytest.mark.parametrize(("headers", "status"), [({}, 413), ({"Origin": "http://a.example"}, 403)])
+def test_a_refused_chunked_body_is_never_held(server, http, headers, status):
+    holders = server.processes("Proxy") + server.processes(":Classifier")
+    sizes = []
+
+    def body():
+        for _ in range(400):
+            sizes.append(sum(process.memory_info().rss for process in holders))
+            yield MEGABYTE
+
+    response = http.post(EDITS, content=body(), headers=headers)
+    assert (response.status_code, len(holders)) == (status, 2)
+    assert max(sizes) - sizes[0] < 150 * 2**20
+
+
+def test_bodies_share_an_allowance_that_comes_back():
+    async def scenario():
+        release, holding = asyncio.Event(), asyncio.Semaphore(0)
+
+        async def app(scope, receive, send):
+            await receive()
+            holding.release()
+            if scope["path"] == EDITS:
+                await release.wait()
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body"})
+
+        http = httpx.AsyncClient(
+            transport=httpx.ASGITransport(BodyLimitMiddleware(app)), base_url="http://x"
+        )
+        held = [asyncio.create_task(http.post(EDITS, content=MEGABYTE * 16)) for _ in range(4)]
+        for _ in held:
+            await holding.acquire()
+        refused = await http.post(EDITS, content=b"x")
+        assert (refused.status_code, refused.headers["retry-after"]) == (429, "2")
+        assert (await http.post("/rollback", content=b"x")).is_success
+        release.set()
+        await asyncio.gather(*held)
+        assert (await http.post(EDITS, content=b"x")).is_success
+
+    asyncio.run(scenario())
+
+
+def test_overload_is_refused_and_rollback_still_answers(http, taught):
+    base = f"/v1/models/{taught.model}"
+    head = f"POST {base}/classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx"
+    waiting = [socket.create_connection(("127.0.0.1", http.base_url.port)) for _ in range(260)]
+    try:
+        for connection in waiting:
+            connection.sendall(head.encode())
+        answers = (http.post(f"{base}/classify", content=b"x") for _ in range(500))
+        assert next(a for a in answers if a.status_code == 429).headers["retry-after"]
+        assert taught.rollback(1) == 1
+    finally:
+        for connection in waiting:
+            connection.close()
+    answers = (http.post(f"{base}/classify", content=b"x") for _ in range(500))
+    assert any(answer.status_code == 400 for answer in answers)
+
+
+def test_a_large_task_goes_in_parts_and_resumes(client, tmp_path, served_store, monkeypatch):
+    monkeypatch.setattr(packing, "PART_BYTES", 3000)
+    folder, sent = write_folder(tmp_path, as_files(digits("01", 6))), []
+    (folder / "0/gone.png").symlink_to("nowhere")
+
+    def cut_at_the_fourth(request):
+        if request.method == "PUT":
+            sent.append(request.url.path)
+            if len(sent) == 4:
+                raise httpx.WriteError("cut")
+
+    client._http.event_hooks["request"] = [cut_at_the_fourth]
+    with pytest.raises(ClientError, match="cut"):
+        client.learn(folder)
+    report = client.learn(folder).report
+    assert (report.images, [item.name for item in report.skipped]) == (12, ["0/gone.png"])
+    assert not set(sent[:3]) & set(sent[3:])
+    assert not list(served_store.glob(f"models/{client.model}/uploads/*"))
+
+
+def test_tasks_can_share_parts_and_a_refused_one_leaves_none(client, served_store, monkeypatch):
+    monkeypatch.setattr(packing, "PART_BYTES", 8192)
+    archive = as_tar(digits("01", 15))
+    tasks = [client.submit(archive), client.submit(archive)]
+    assert [client.wait(task.id).version for task in tasks] == [1, 2]
+    with pytest.raises(ClientError, match="cut short"):
+        client.submit(archive[:20_000])
+    assert not list(served_store.glob(f"models/{client.model}/uploads/*"))
