@@ -11,6 +11,7 @@ from PIL import Image
 from sklearn.datasets import load_digits, load_sample_image
 
 from benchmarks.harness import Labelled
+from coen.learning.settings import Settings
 
 TINY = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 _CORNERS = {
@@ -80,3 +81,8 @@ def require(*command):
     """Skips the test unless the command works here."""
     if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
         pytest.skip(f"`{command[0]}` is missing, or not allowed here.")
+
+
+def hurried(model, **settings):
+    """Shortens the default recipe's training, for tests that do not depend on a good prompt."""
+    model.runtime.recipe("coen").settings = Settings(max_steps=20, trial_steps=20, **settings)

@@ -9,8 +9,7 @@ from coen import Model
 from coen.embeddings.bank import EmbeddingBank
 from coen.errors import ConflictError, InvalidInputError, NotFoundError
 from coen.heads.pool import Pool
-from coen.learning.settings import Settings
-from tests.samples import accuracy, as_files, data_of, digits, patches, write_folder
+from tests.samples import accuracy, as_files, data_of, digits, hurried, patches, write_folder
 
 SCENES = ["sky", "pagoda", "trees", "petals"]
 
@@ -62,11 +61,6 @@ def test_a_model_can_start_from_one_image(model, teach):
     teach(patches(["sky"], 1))
     unseen = digits("0", 2, start=5) + patches(["sky"], 2, start=5)
     assert accuracy(model.classify(data_of(unseen)), unseen) == 1
-
-
-def hurried(model, **settings):
-    steps = {"max_steps": 20, "trial_steps": 20}
-    model.runtime.recipe("coen").settings = Settings(**steps, **settings)
 
 
 def test_tiny_tasks_add_up_to_a_trained_prompt(model, teach):

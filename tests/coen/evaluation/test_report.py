@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.harness import Labelled
 from coen import Edit
-from tests.samples import accuracy, data_of, digits, patches
+from tests.samples import accuracy, data_of, digits, hurried, patches
 
 
 def test_the_report_tells_the_truth_and_names_what_is_wrong(model, teach):
@@ -30,6 +30,7 @@ def test_the_report_tells_the_truth_and_names_what_is_wrong(model, teach):
 
 
 def test_the_guard_holds_swapped_labels_back_also_when_applied_later(model, teach):
+    hurried(model)
     teach(digits("014", 12))
     assert teach(digits("01", 1, start=60) + digits("7", 12)).activated
     swapped = teach(Labelled("10"[int(x.label)], x.data) for x in digits("01", 12, start=20))
@@ -40,6 +41,7 @@ def test_the_guard_holds_swapped_labels_back_also_when_applied_later(model, teac
 
 
 def test_a_correction_sticks_against_any_number_of_images_and_moves_no_other(model, teach):
+    hurried(model)
     teach(digits("01", 15))
     odd, *others = data_of(digits("0", 6, start=20))
     assert model.correct(odd, "1").activated

@@ -8,7 +8,7 @@ from benchmarks.harness import Labelled
 from coen import Edit, Model
 from coen.embeddings.bank import EmbeddingBank
 from coen.errors import ConflictError, InvalidInputError, NotFoundError
-from tests.samples import data_of, digits, patches
+from tests.samples import data_of, digits, hurried, patches
 
 PROBES = data_of(digits("012", 2, start=50))
 
@@ -70,6 +70,7 @@ def test_replacing_a_label_s_images(model, teach):
 
 
 def test_a_rolled_back_task_is_applied_later_with_its_prompt(model, teach):
+    hurried(model)
     assert teach(patches(["sky", "petals"], 20)).report.trained_entry == 1
     model.rollback()
     assert teach(digits("34", 20)).report.trained_entry == 1

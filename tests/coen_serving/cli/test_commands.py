@@ -45,6 +45,7 @@ def test_a_whole_day_at_the_command_line(coen, tmp_path):
     assert json.loads(coen("versions", "--json"))["active"] == 2
 
 
+@pytest.mark.slow
 def test_looking_fixing_and_undoing_at_the_command_line(coen, taught, tmp_path):
     images = write_folder(tmp_path / "more", as_files(digits("23", 5)))
     assert "coen rollback 2" in coen("learn", images, "--no-activate")
