@@ -54,10 +54,10 @@ def rate(classify: Classify, photos: list[bytes]) -> float:
 
 def report(title: str, peer: str, rounds: list[tuple[float, float]]) -> None:
     ours, theirs = np.array(rounds).T
-    ratios = ours / theirs
+    ratios, our_rate, their_rate = ours / theirs, np.median(ours), np.median(theirs)
     print(
-        f"{title}: CoEn {np.median(ours):.1f}/s, {peer} {np.median(theirs):.2f}/s: "
-        f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})",
+        f"{title}: CoEn {our_rate:.2f}/s, {peer} {their_rate:.2f}/s: "
+        f"{our_rate / their_rate:.2f}x (rounds: {ratios.min():.2f} to {ratios.max():.2f})",
         flush=True,
     )
 
