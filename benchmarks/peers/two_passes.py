@@ -20,7 +20,8 @@ def on_openvino(backbone: str, photos: list[bytes], batch: int = 4) -> Classify:
 
     vit = plain_vit(backbone)
     samples = [torch.stack([decode(photo, vit)] * batch) for photo in photos[:16]]
-    model = openvino.convert_model(vit, example_input=samples[0], input=list(samples[0].shape))
+    shape = list(samples[0].shape)
+    model = openvino.convert_model(torch.export.export(vit, (samples[0],)), input=shape)
     dataset = nncf.Dataset(samples)
     model = nncf.quantize(model, dataset, model_type=nncf.ModelType.TRANSFORMER, subset_size=16)
     compiled = openvino.compile_model(model, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"})
