@@ -13,7 +13,7 @@ def top(fresh_losses: Tensor, pool_losses: Tensor) -> bool:
 
 
 def paired_standard_error(fresh_losses: Tensor, pool_losses: Tensor) -> float:
-    """How much of the gap between the two risks is the luck of the held-out images."""
+    """The standard error of the mean difference between the two losses."""
     return float((fresh_losses - pool_losses).std() / len(fresh_losses) ** 0.5)
 
 

@@ -39,7 +39,7 @@ def classify(
     top_k: int | None = None,
     version: int | None = None,
 ) -> Operation[wire.Classification]:
-    """Any number of images, as paths or bytes. A bad one gets an `Error` in its place."""
+    """Classifies any number of paths or bytes. A bad image gets an `Error` in its place."""
     sources = iter([images] if isinstance(images, str | PathLike | bytes) else images)
     parts = []
     while chunk := (yield partial(_next_chunk, sources)):
@@ -168,7 +168,7 @@ def versions(model: str) -> Operation[wire.Versions]:
 
 
 def version(model: str, version: int | None = None) -> Operation[wire.VersionDetail]:
-    """One version with its report, by default the active one."""
+    """Returns one version with its report, by default the active one."""
     version = version or (yield from _active(model))
     return (yield from _get(_path(model, "versions", str(version)), wire.VersionDetail))
 
@@ -184,7 +184,7 @@ def images(
     task: str | int | None = None,
     version: int | None = None,
 ) -> Operation[list[wire.Image]]:
-    """What a version holds embeddings of, by name."""
+    """Lists, by name, the images that a version holds embeddings of."""
     listing = _get(_path(model, "images"), wire.Images, label=label, task=task, version=version)
     return (yield from listing).images
 

@@ -13,7 +13,7 @@ Source = str | PathLike[str] | bytes
 
 
 def parts_of(source: Source) -> Iterator[bytes]:
-    """All but the last have PART_BYTES, and the last has fewer."""
+    """Yields the source in parts of `PART_BYTES`, and then a shorter last one."""
     if isinstance(source, bytes):
         pieces: Iterable[bytes] = (
             source[start : start + PART_BYTES] for start in range(0, len(source), PART_BYTES)
@@ -36,7 +36,7 @@ def _contents(path: Path) -> Iterator[bytes]:
 
 
 def _as_tar(folder: Path) -> Iterator[bytes]:
-    """Uncompressed, since images already are. Hidden files never leave the machine."""
+    """Yields the folder as an uncompressed tar, without its hidden files."""
 
     def refuse(error: OSError) -> None:
         raise error

@@ -78,7 +78,7 @@ def with_retries[T](operation: Operation[T], retries: int, url: httpx.URL) -> Op
 
 
 def _should_retry(request: Request, outcome: httpx.Response | httpx.TransportError) -> bool:
-    """Only a refused connection and a 429 promise that nothing was done."""
+    """Whether a retry is safe. Only a refused connection and a 429 mean that nothing was done."""
     if isinstance(outcome, httpx.TransportError):
         return request.repeatable or isinstance(outcome, httpx.ConnectError)
     status = outcome.status_code

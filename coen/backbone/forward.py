@@ -22,7 +22,7 @@ STATE_OFFSET_SCALE = 0.3
 
 
 def embed(vit: VisionTransformer, pixels: Tensor) -> Tensor:
-    """From uint8 `[images, size, size, 3]` to the tokens that enter the first block."""
+    """Turns uint8 `[images, size, size, 3]` into the tokens that enter the first block."""
     images = pixels.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
     config = vit.pretrained_cfg
     for channel, mean, std in zip(images.unbind(1), config["mean"], config["std"], strict=True):

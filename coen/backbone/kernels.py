@@ -36,7 +36,7 @@ def self_attention(qkv: Tensor, heads: int) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """From `[images, heads, tokens, head width]` each, to `[images, tokens, width]`."""
+    """Attends from `[images, heads, tokens, head width]` each, to `[images, tokens, width]`."""
     if _is_bf16_on_cpu(q):  # Where torch's fused attention takes twice as long.
         scores = (q.contiguous() * q.shape[-1] ** -0.5) @ k.contiguous().mT
         if scores.requires_grad:

@@ -45,7 +45,7 @@ class Corpus:
 
     @property
     def labels(self) -> list[str]:
-        """Source by source, and by name within each."""
+        """The labels with training images: source by source, and by name within each."""
         return [label for label, own in self._labels.items() if own.train or own.unsplit]
 
     def add(self, files: list[File]) -> None:
@@ -97,7 +97,7 @@ class Corpus:
 
 @contextmanager
 def open_corpus(paths: Sequence[Path]) -> Iterator[Corpus]:
-    """Each path is a folder or archive of labelled images, or a folder of such archives."""
+    """Opens folders or archives of labelled images, or folders of such archives."""
     corpus = Corpus()
     with ExitStack() as stack:
         for source in (source for path in paths for source in _sources(path)):

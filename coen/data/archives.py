@@ -98,6 +98,6 @@ def _seekable_tar(stream: IO[bytes], stack: ExitStack) -> tarfile.TarFile:
 
 
 def _check_zip_index(stream: IO[bytes]) -> None:
-    """zipfile loads the whole index at once, so its size is checked first."""
+    """Refuses an oversized index before zipfile loads it whole."""
     end = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
     check_file_count(end[zipfile._ECD_SIZE] // 500)  # type: ignore[attr-defined]

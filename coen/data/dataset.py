@@ -37,7 +37,7 @@ def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
 
 
 def find_labelled(files: list[File], split: Split) -> Dataset:
-    """Where there are `train/` and `test/` folders, the files of `split`."""
+    """Labels the files by CSV or by folder. Where there are splits, it takes only `split`."""
     if listed := read_sheets(files, split):
         check_labels(label for _, label in listed[0])
         return Dataset(*listed)
@@ -65,7 +65,7 @@ def find_labelled(files: list[File], split: Split) -> Dataset:
 
 
 def single_image(source: Path | IO[bytes], label: str, name: str | None) -> Dataset:
-    """One image and its label. With no name, it goes by its file's name or by its hash."""
+    """Returns a dataset of one image, named by `name`, or else its file, or else its hash."""
     if isinstance(source, Path):
         name = name or source.name
         data = image_files(source)[0].read() if not source.is_dir() else b""

@@ -48,7 +48,7 @@ class File:
 
 @contextmanager
 def open_files(source: Path | IO[bytes]) -> Iterator[list[File]]:
-    """Every file in path order, less hidden ones and what operating systems leave behind."""
+    """Yields the files in path order, less hidden ones and what operating systems leave."""
     with ExitStack() as stack:
         if isinstance(source, Path) and not source.exists():
             raise InvalidInputError(f"{source} does not exist.")

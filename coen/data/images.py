@@ -31,7 +31,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def decode(data: bytes, size: int) -> Pixels:
-    """The first frame as a viewer shows it, resized to `size` × `size` without cropping."""
+    """Returns the first frame as a viewer shows it, resized to `size` × `size`, uncropped."""
     if not data:
         raise InvalidInputError("The image is empty or unreadable. Send an image file's bytes.")
     try:

@@ -27,7 +27,7 @@ def is_sheet(file: File) -> bool:
 def read_sheets(
     files: list[File], split: Split
 ) -> tuple[list[tuple[File, str]], list[Skipped]] | None:
-    """The labelled and the skipped files, or None if no CSV gives labels."""
+    """Returns the labelled and the skipped files, or None if no CSV gives labels."""
     sheets = list(filter(is_sheet, files))
     images = [file for file in files if not file.is_named_as_other] if sheets else []
     finder = _Finder(images)
@@ -79,7 +79,7 @@ def _label(rows: list[_Listed]) -> tuple[list[tuple[File, str]], list[Skipped]]:
 
 
 def _split_of(file: File) -> str | None:
-    """From a folder such as train/, or a name such as train_labels.csv."""
+    """Returns the split that a folder such as train/ or a name such as train_labels.csv gives."""
     names = [part.lower() for part in file.parts[:-1]]
     if file.is_named_as_other:
         names += PurePosixPath(file.parts[-1]).stem.lower().replace("-", "_").split("_")

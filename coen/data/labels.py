@@ -9,7 +9,7 @@ MAX_LABEL_LENGTH = 255
 
 
 def normalised(text: str) -> str:
-    """macOS saves accents decomposed, and other systems composed."""
+    """Returns the text in NFC, since macOS saves accents decomposed."""
     return unicodedata.normalize("NFC", text)
 
 

@@ -27,13 +27,13 @@ class Row(NamedTuple):
 
 
 def read_rows(sheet: File, is_image: Callable[[str], bool], optional: bool) -> Iterator[Row]:
-    """Nothing, if the sheet names no image; or if it is `optional` and plainly holds notes."""
+    """Yields the rows, unless the sheet names no image, or is `optional` and holds notes."""
     data = sheet.read()
     # json's helper reads a byte-order mark. A bad byte is refused below, if it is in a used cell.
     text = data.decode(json.detect_encoding(data), errors="replace")
 
     def hits(table: Table) -> Counter[int]:
-        """By column. A name with its extension counts double: row numbers pass for `1.jpg`."""
+        """Counts image names by column. A name with its extension outweighs a row number."""
         rows = [row for row in table[:_SAMPLED_ROWS] if len(row) > 1]
         found = [(n, cell) for row in rows for n, cell in enumerate(row) if is_image(cell)]
         return Counter(n for n, cell in found for _ in range(1 + ("." in cell)))

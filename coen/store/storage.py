@@ -33,7 +33,7 @@ class Storage(Protocol):
     def folders(self, prefix: str) -> list[str]: ...
 
     def delete(self, key: str) -> None:
-        """A key that does not exist is no error."""
+        """Deletes the key, if it exists."""
 
     def exclusive(self, name: str) -> AbstractContextManager[object]:
         """A lock against other threads, processes and machines, for work of a few seconds."""

@@ -31,7 +31,7 @@ class Classifier:
 
 
 def build(config: Config) -> serve.Application:
-    """The `import_path` of a Serve config, whose `deployments` give resources and scaling."""
+    """Builds the application for a Serve config, whose `deployments` set resources and scaling."""
     return build_with(config, {}, {})
 
 

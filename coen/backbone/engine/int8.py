@@ -63,7 +63,7 @@ class _Int8Linear:
     def __call__(
         self, levels: Tensor, bias: Tensor, dtype: torch.dtype, activation: str = "none"
     ) -> Tensor:
-        """`levels` are in [0, 256), and are rounded down."""
+        """Multiplies `levels`, which are in [0, 256) and are rounded down to bytes."""
         # torch vectorises these two casts, and not the direct one.
         data = levels.to(torch.int16).to(torch.uint8)
         weight = (self._packed, self._scales, self._zeros, bias)

@@ -81,7 +81,7 @@ def _from_base64(data: list[str] | list[list[str]]) -> list[memoryview]:
 
 
 def _split(binary: memoryview, count: int) -> list[memoryview]:
-    """Each element is its length, and then its bytes."""
+    """Splits a BYTES tensor, in which each element is its length and then its bytes."""
     images: list[memoryview] = []
     while len(binary) >= _LENGTH.size and len(images) <= count:
         end = _LENGTH.size + _LENGTH.unpack_from(binary)[0]

@@ -32,7 +32,7 @@ class Learner:
             raise RuntimeError("The learning thread has ended.")
 
     async def __del__(self) -> None:
-        """Serve calls this at shutdown."""
+        """Stops the worker. Serve calls this at shutdown."""
         if hasattr(self, "_thread"):
             self._worker.stop()
             await asyncio.to_thread(self._thread.join, 5)

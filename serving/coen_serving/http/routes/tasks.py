@@ -106,7 +106,7 @@ def list_parts(service: ServiceDep, model: ModelName) -> wire.HeldParts:
 
 @router.get("/tasks")
 def list_tasks(service: ServiceDep, model: ModelName) -> wire.Tasks:
-    """Oldest first, without their reports."""
+    """The tasks, oldest first, without their reports."""
     return wire.Tasks(tasks=list(map(_described, service.workspace.queue.tasks(model))))
 
 
