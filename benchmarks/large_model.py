@@ -32,6 +32,8 @@ def time_calls(client: Client, photos: list[bytes], export: Path) -> None:
     for name, call in calls.items():
         times = [seconds(partial(call, turn)) for turn in range(3)]
         print(f"  {name}: {statistics.median(times):.2f} s", flush=True)
+    drop = seconds(lambda: client.edit(drop_labels=["random1 9"]))
+    print(f"  drop a label, once: {drop:.2f} s", flush=True)
 
 
 def main(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
