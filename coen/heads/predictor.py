@@ -54,7 +54,7 @@ class PoolPredictor:
     def __post_init__(self) -> None:
         self.labels = self.pool.labels
         # In fp64, like the heads, so that no answer depends on its batch.
-        self._prototypes, self._overrides = self.prototypes.double(), self.overrides.double()
+        self.prototypes, self.overrides = self.prototypes.double(), self.overrides.double()
 
     @staticmethod
     def fit(pool: Pool, bank: EmbeddingBank, held_out_familiarity: Tensor) -> PoolPredictor:
@@ -85,9 +85,9 @@ class PoolPredictor:
     def _with_overrides(self, probabilities: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the probabilities and familiarities, with corrected images given their labels."""
         queries = l2_normalize(queries, torch.float64)
-        familiarity = (queries @ self._prototypes.T).amax(1)
+        familiarity = (queries @ self.prototypes.T).amax(1)
         if len(self.overrides):
-            cosines, nearest = (queries @ self._overrides.T).max(1)
+            cosines, nearest = (queries @ self.overrides.T).max(1)
             same = 2 - 2 * cosines <= self.override_radii[nearest]
             probabilities[same] *= 1 - OVERRIDE_WEIGHT
             probabilities[same, self.override_labels[nearest[same]]] += OVERRIDE_WEIGHT
@@ -96,6 +96,7 @@ class PoolPredictor:
 
     def to_files(self) -> dict[str, bytes]:
         tensors = {stored: getattr(self, name) for name, stored in _STORED_NAMES.items()}
+        tensors |= {name: x.float() for name, x in tensors.items() if x.is_floating_point()}
         tensors["unknown_below"] = torch.tensor(self.unknown_below)
         return self.pool.to_files() | {_FILE: safetensors.torch.save(tensors)}
 
