@@ -4,13 +4,13 @@ import random
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import httpx
 import numpy as np
-import torch
 import typer
 
 from benchmarks.harness import (
@@ -47,7 +47,7 @@ def over_http(http: httpx.Client, clients: int, to_litserve: bool = False) -> Cl
     return classify
 
 
-def rate(classify: Classify, photos: list[bytes]) -> float:
+def rate[Image](classify: Callable[[list[Image]], object], photos: list[Image]) -> float:
     classify(photos[: len(photos) // 4])
     return len(photos) / seconds(partial(classify, photos))
 
@@ -88,12 +88,9 @@ def serving(store: Path, backbone: str, photos: list[bytes], rounds: int) -> Non
 
 
 def library(model: Model, backbone: str, photos: list[bytes], rounds: int) -> None:
-    if torch.cuda.is_available():
-        name, peer, photos = "torch.compile", two_passes.on_a_gpu(backbone), photos[:256] * 16
-    else:
-        name, peer, photos = "OpenVINO", two_passes.on_openvino(backbone, photos), photos[:128]
+    peer, photos = two_passes.on_openvino(backbone, photos), photos[:128]
     rates = [(rate(model.classify, photos), rate(peer, photos)) for _ in range(rounds)]
-    report("Library", f"two passes on {name}", rates)
+    report("Library", "two passes on OpenVINO", rates)
 
 
 def learning(client: Client, backbone: str, photos: list[bytes], task: list[Labelled]) -> None:

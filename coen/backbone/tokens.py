@@ -49,6 +49,10 @@ class Tokens:
             tuple(patches.index_select(0, rows) for patches in self.patches),
         )
 
+    def to(self, device: torch.device) -> Tokens:
+        patches = tuple(x.to(device) for x in self.patches)
+        return Tokens(self.query.to(device), self.state.to(device), patches)
+
     def unbind(self) -> list[Tokens]:
         """A view of each image."""
         columns = (x.split(1) for x in (self.query, self.state, *self.patches))

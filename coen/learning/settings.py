@@ -24,7 +24,7 @@ class Settings(RecipeSettings):
     correction_images: NonNegativeInt = 16
     """A task of at most this many is a correction: its very images get the labels it gave."""
     token_cache_bytes: PositiveInt = 3 * 2**30
-    """A larger task trains on a sample of this size."""
+    """A larger task trains on a sample of this size, or less if the GPU has little free."""
     pool: Literal["top", "no-prompts", "one-prompt", "every-task"] = "top"
     """When the pool grows. All but `top` are ablations."""
     enhance: bool = True

@@ -1,6 +1,7 @@
 """The default recipe: read-only prompts, the ToP check, enhancement and closed-form heads."""
 
 from coen.backbone import Backbone
+from coen.backbone.engine.device import affordable_bytes
 from coen.embeddings.bank import EmbeddingBank
 from coen.heads.predictor import PoolPredictor
 from coen.learning.settings import Settings
@@ -19,8 +20,8 @@ class Coen:
     keeps_embeddings = True
 
     def __init__(self, backbone: Backbone) -> None:
-        self.prompt_encoder = backbone.prompt_encoder
-        self.token_cache = TokenCache()
+        self.prompt_encoder, self.device = backbone.prompt_encoder, backbone.device
+        self.token_cache = TokenCache(self.device)
 
     def load(self, files: Files) -> PoolPredictor:
         return PoolPredictor.from_files(files)
@@ -30,7 +31,8 @@ class Coen:
         before = ModelState.from_files(parent) if parent else ModelState.empty(prompt_encoder.width)
         outcome = Outcome(transfer=NO_NEW_IMAGES)
         after, batches = before, task.batches()
-        if (sample := TokenSet.take(batches, settings.token_cache_bytes)).examples:
+        most_bytes = affordable_bytes(self.device, settings.token_cache_bytes)
+        if (sample := TokenSet.take(batches, most_bytes)).examples:
             trainer = TaskTrainer(
                 prompt_encoder, settings, self.token_cache, before.bank, before.pool, task.progress
             )

@@ -7,6 +7,7 @@ from prometheus_client import Metric
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
+from coen.backbone.engine.device import check_device
 from coen_serving.config import Config
 from coen_serving.http.app import build_app
 from coen_serving.http.service import Service
@@ -25,6 +26,9 @@ class Classifier:
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_app(self._service)
+
+    async def check_health(self) -> None:
+        check_device(self._service.workspace.backbone.device)
 
     async def metrics(self) -> list[Metric]:
         return self._service.own_metrics()

@@ -16,6 +16,7 @@ class Config(BaseModel):
     backbone: str = DEFAULT_BACKBONE
     weights: Path | None = None
     device: str = "auto"
+    """On a cluster, `auto` is a GPU for exactly those replicas that Ray gives one."""
     precision: Precision = "auto"
     classifier_threads: int | None = None
     """By default, the CPUs that Ray gives the replica."""

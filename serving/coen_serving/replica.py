@@ -14,10 +14,16 @@ from coen_serving.workspace import Workspace
 def open_workspace(config: Config) -> Workspace:
     if config.log_json:
         print_as_json()
+    device = assigned_device() if config.device == "auto" else config.device
     backbone = Backbone(
-        config.backbone, weights=config.weights, device=config.device, precision=config.precision
+        config.backbone, weights=config.weights, device=device, precision=config.precision
     )
     return Workspace(open_storage(config.store), backbone)
+
+
+def assigned_device() -> str:
+    """Goes by what Ray reserved. A replica that has no GPU reserved can still see them all."""
+    return "cuda" if ray.get_runtime_context().get_accelerator_ids().get("GPU") else "cpu"
 
 
 def assigned_threads() -> int:

@@ -36,12 +36,14 @@ class Engine:
     ) -> None:
         dtype = check_precision(vit, device, precision)
         quantised = _quantised(vit, weights_sha256, device, dtype, precision)
-        # On a CPU the embedding and the residual stream stay in fp32, which costs it little.
-        (vit.blocks if device.type == "cpu" else vit).to(device, dtype)
+        # The embedding and the residual stream stay in fp32: in bf16, dark images drift far.
+        vit.blocks.to(dtype)
+        vit.to(device)
         blocks = [quantised.get(n) or FloatBlock(block) for n, block in enumerate(vit.blocks[:-1])]
         trunk = Trunk(vit, blocks, first_prompted)
         self.name = "torch-" + ("int8" if quantised else str(dtype).removeprefix("torch."))
-        runner = Streams(trunk) if device.type == "cpu" else Graphs(trunk, device)
+        size = vit.patch_embed.img_size[0]
+        runner = Streams(trunk) if device.type == "cpu" else Graphs(trunk, device, size)
         self.batch_size: int = runner.batch_size
         self.run: Callable[[Sequence[Pixels]], Activations] = runner.run
 

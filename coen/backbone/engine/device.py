@@ -15,9 +15,29 @@ def choose_device(name: str = "auto") -> torch.device:
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (name == kind or index.isdecimal())):
         raise InvalidInputError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise InvalidInputError(f"There is no GPU {name!r} on this machine. Use cpu or auto.")
+    # The count alone includes GPUs whose driver is too old for torch.
+    usable = torch.cuda.device_count() if kind == "cuda" and torch.cuda.is_available() else 0
+    if kind == "cuda" and int(index or 0) >= usable:
+        raise InvalidInputError(
+            f"There is no GPU {name!r} that torch can use on this machine. "
+            "Check its driver and torch's build, or run on the CPU."
+        )
     return torch.device(name)
+
+
+def check_device(device: torch.device) -> None:
+    """Raises after a CUDA error that lasts for the life of the process. It waits for no work."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).query()
+
+
+def affordable_bytes(device: torch.device, wanted: int) -> int:
+    """Returns `wanted`, or on a GPU at most a third of the memory that is free."""
+    if device.type != "cuda":
+        return wanted
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free: int = torch.cuda.mem_get_info(device)[0] + cached
+    return min(wanted, free // 3)
 
 
 def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.dtype:

@@ -27,10 +27,14 @@ class Graphs:
 
     batch_size = 2 * BUCKETS[-1]
 
-    def __init__(self, trunk: Trunk, device: torch.device) -> None:
+    def __init__(self, trunk: Trunk, device: torch.device, size: int) -> None:
+        """Captures every graph now, so that no request waits for one."""
         self._trunk, self._device = trunk, device
-        self._uploads = torch.cuda.Stream(device)
-        self._captured: dict[int, _Captured] = {}
+        with torch.cuda.device(device):
+            self._uploads = torch.cuda.Stream()
+            # The graphs share working memory: only one runs at a time, and its output is copied.
+            self._memory = torch.cuda.graph_pool_handle()
+            self._captured = {n: self._capture((n, size, size, 3)) for n in reversed(BUCKETS)}
         # A graph reads and writes the same memory at every replay.
         self._lock = threading.Lock()
 
@@ -41,10 +45,7 @@ class Graphs:
         return parts[0] if len(parts) == 1 else Activations.join(parts)
 
     def _replay(self, pixels: Sequence[Pixels]) -> Activations:
-        bucket = next(size for size in BUCKETS if size >= len(pixels))
-        if bucket not in self._captured:
-            self._captured[bucket] = self._capture((bucket, *pixels[0].shape))
-        captured = self._captured[bucket]
+        captured = self._captured[next(size for size in BUCKETS if size >= len(pixels))]
         captured.pixels[: len(pixels)] = self._upload(pixels)
         captured.graph.replay()
         return Activations.join([captured.activations], len(pixels))
@@ -63,13 +64,13 @@ class Graphs:
     def _capture(self, shape: tuple[int, ...]) -> _Captured:
         pixels = torch.zeros(shape, dtype=torch.uint8, device=self._device)
         # Libraries choose kernels and allocate on their first calls, which a capture forbids.
-        side = torch.cuda.Stream()
+        side = self._uploads
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_RUNS):
                 self._trunk(pixels)
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._memory, side, capture_error_mode="thread_local"):
             activations = self._trunk(pixels)
         return _Captured(graph, pixels, activations)

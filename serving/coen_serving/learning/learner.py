@@ -6,6 +6,7 @@ import threading
 
 import torch
 
+from coen.backbone.engine.device import check_device
 from coen_serving.config import Config
 from coen_serving.learning.worker import LEASE_KEY, Worker
 from coen_serving.replica import assigned_threads, open_workspace
@@ -19,7 +20,7 @@ class Learner:
         workspace = open_workspace(config)
         if config.sole_server:
             workspace.storage.delete(LEASE_KEY)
-        self._worker = Worker(workspace)
+        self._worker, self._device = Worker(workspace), workspace.backbone.device
         threads = config.learner_threads or assigned_threads()
         self._thread = threading.Thread(target=self._learn, args=[threads], daemon=True)
         self._thread.start()
@@ -28,6 +29,7 @@ class Learner:
         self._worker.wake()
 
     async def check_health(self) -> None:
+        check_device(self._device)
         if not self._thread.is_alive():
             raise RuntimeError("The learning thread has ended.")
 

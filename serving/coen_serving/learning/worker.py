@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import torch
 
+from coen.backbone.engine.device import check_device
 from coen.errors import CoenError, NotFoundError, UnavailableError, is_disk_full
 from coen.model import Model
 from coen.progress import OnProgress
@@ -90,6 +91,8 @@ class Worker:
             except _InterruptedError, UnavailableError:
                 raise
             except Exception as error:
+                # A broken GPU is not the task's fault: this learner ends, and the next one retries.
+                check_device(self._workspace.backbone.device)
                 self._end(task, "failed", error=_explain(task, error))
         except _InterruptedError:
             self._put_back(task)

@@ -1,7 +1,10 @@
 """Each precision against fp32, and what the engines promise."""
 
+import subprocess
+import sys
 import threading
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +13,7 @@ from timm.models.vision_transformer import VisionTransformer
 from coen import Backbone, Model
 from coen.backbone import engine
 from coen.backbone.engine import calibration, int8
-from coen.backbone.engine.device import has_int8
+from coen.backbone.engine.device import affordable_bytes, has_int8
 from coen.errors import InvalidInputError
 from tests.samples import TINY, data_of, digits, patches
 
@@ -123,10 +126,35 @@ def test_a_precision_that_the_cpu_lacks_is_refused_and_never_chosen(monkeypatch)
 
 
 @needs_gpu
-def test_cuda_graphs_match_the_cpu_at_any_batch_size(exact, pixels):
+def test_cuda_graphs_match_the_cpu_at_any_batch_size(exact, pixels, monkeypatch):
+    pixels = [*pixels, np.zeros_like(pixels[0])]
     gpu, expected = Backbone(TINY, device="cuda"), exact.encode(pixels).query
+    monkeypatch.delattr(torch.cuda, "graph")  # All are captured by now.
     batches = [[(n + size) % len(pixels) for n in range(size)] for size in (1, 3, 4, 64, 70)]
     # All are run before any is read, so that one which a later replay overwrote would show.
     results = [gpu.encode([pixels[row] for row in rows]) for rows in batches]
     for rows, tokens in zip(batches, results, strict=True):
         assert F.cosine_similarity(tokens.query.cpu(), expected[rows]).min() > 0.995
+
+
+@needs_gpu
+def test_tokens_take_only_a_share_of_a_gpu():
+    free, total = torch.cuda.mem_get_info()
+    assert free / 4 < affordable_bytes(torch.device("cuda"), total) < total / 2
+    assert affordable_bytes(torch.device("cuda"), 2**20) == 2**20
+
+
+@needs_gpu
+def test_a_lasting_cuda_error_fails_the_device_check():
+    code = """
+import contextlib, torch
+from coen.backbone.engine.device import check_device
+check_device(gpu := torch.device("cuda"))
+with contextlib.suppress(RuntimeError):
+    torch.zeros(1, device=gpu)[torch.tensor([9], device=gpu)].item()
+print("healthy until the error", flush=True)
+check_device(gpu)
+"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "healthy until the error" in ended.stdout
+    assert "in check_device" in ended.stderr

@@ -16,6 +16,7 @@ from coen.errors import BusyError, ConflictError, UnavailableError
 from coen.jobs.spec import JobSpec
 from coen.store import open_storage
 from coen.store.lease import Lease
+from coen_serving.learning import worker
 from coen_serving.learning.intake import accept
 from coen_serving.learning.worker import LEASE_KEY, MAX_STARTS
 from coen_serving.tasks import queue, uploads
@@ -62,6 +63,19 @@ def test_running_out_of_gpu_memory_fails_only_that_task(local, backbone, monkeyp
     failed, succeeded = local.queue.tasks("m")
     assert "out of memory" in failed.error
     assert succeeded.version == 1
+
+
+def test_a_broken_gpu_ends_the_learner_and_not_the_task(local, backbone, monkeypatch):
+    def broken(_):
+        raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+
+    task = submit(local)
+    with monkeypatch.context() as patch, pytest.raises(torch.AcceleratorError):
+        patch.setattr(backbone, "encode", broken)
+        patch.setattr(worker, "check_device", broken)
+        worker.Worker(local).run()
+    drain_queue(local)
+    assert local.queue.get("m", task).version == 1
 
 
 def test_a_full_queue_refuses_until_it_has_room(local, monkeypatch):
