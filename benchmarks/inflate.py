@@ -7,7 +7,9 @@ import torch
 from coen import Model
 from coen.embeddings.bank import EmbeddingBank
 from coen.jobs.job import Candidate
-from coen.learning.state import UNPROMPTED, ModelState
+from coen.learning.refit import refit
+from coen.learning.state import UNPROMPTED, StoredState
+from coen.progress import Progress
 from coen.store.examples import Example
 from coen.store.records import Draft
 
@@ -15,7 +17,7 @@ from coen.store.records import Draft
 def inflate(model: Model, images: int, labels: int, entries: int = 0) -> None:
     """Adds a version with that many more images, labels and prompted entries."""
     parent = model.store.version(None)
-    before, task = ModelState.from_files(model.store.files(parent)), f"random{parent.version}"
+    before, task = StoredState.from_files(model.store.files(parent)), f"random{parent.version}"
     generator, prompt_encoder = (
         torch.Generator().manual_seed(parent.version),
         model.runtime.backbone.prompt_encoder,
@@ -28,10 +30,11 @@ def inflate(model: Model, images: int, labels: int, entries: int = 0) -> None:
         for number, target in enumerate(targets.tolist())
         for name in [f"{task}/{number}.jpg"]
     ]
-    first = max(before.prompts, default=UNPROMPTED) + 1
+    first = max(before.state.prompts, default=UNPROMPTED) + 1
     prompts = {first + n: prompt_encoder.fresh_prompt(10, generator) for n in range(entries)}
     homes = first + targets % entries if entries else torch.full((images,), UNPROMPTED)
-    learnt = before.adding(EmbeddingBank.of(examples, homes, points, points), prompts).refit(before)
+    after = before.state.adding(EmbeddingBank.of(examples, homes, points, points), prompts)
+    learnt = refit(after, before, Progress())
     report = parent.report.model_copy(update={"assessment": learnt.assessment})
     names = [label.label for label in learnt.assessment.labels]
     facts = {**dict(parent), "task": task, "labels": names, "report": report}

@@ -1,43 +1,48 @@
-"""How long each call takes on a small and on a large model, through the client."""
+"""How long each call takes on small and large models, through the client."""
 
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import typer
 
-from benchmarks.harness import as_tar, coen_server, read_split, seconds
+from benchmarks.harness import Labelled, as_tar, coen_server, read_split, seconds
 from benchmarks.inflate import inflate
 from coen import Model
 from coen.defaults import DEFAULT_BACKBONE
 from coen_client import Client
 
-SIZES = ((500, 10), (50_000, 100), (50_000, 1000))
+SIZES = ((2000, 100), (50_000, 100), (50_000, 1000))
 """Images and labels."""
+TASK_IMAGES = 20
+TURNS = 3
 
 
-def time_calls(client: Client, photos: list[bytes], export: Path) -> None:
-    calls: dict[str, Callable[[int], object]] = {
-        "correct": lambda n: client.correct(photos[n], "random1 0"),
-        "rename": lambda n: client.edit(rename={f"random1 {n + 1}": f"renamed {n}"}),
-        "rollback": lambda n: client.rollback(),
-        "classify": lambda n: client.classify(photos[n]),
-        "versions": lambda n: client.versions(),
-        "report": lambda n: client.version(),
-        "diff": lambda n: client.diff(2, 3),
-        "export": lambda n: client.export_version(export),
-    }
-    for name, call in calls.items():
-        times = [seconds(partial(call, turn)) for turn in range(3)]
-        print(f"  {name}: {statistics.median(times):.2f} s", flush=True)
-    drop = seconds(lambda: client.edit(drop_labels=["random1 9"]))
-    print(f"  drop a label, once: {drop:.2f} s", flush=True)
+def time_calls(
+    client: Client, images: Sequence[Labelled], export: Path
+) -> Iterator[tuple[str, float]]:
+    def median(call: Callable[[int], object]) -> float:
+        return statistics.median(seconds(partial(call, turn)) for turn in range(TURNS))
+
+    def task(turn: int) -> list[Labelled]:
+        # One label is too few to train a prompt on, which costs the same on any model.
+        return [Labelled("new", x.data) for x in images[turn * TASK_IMAGES :][:TASK_IMAGES]]
+
+    yield "First edit", seconds(lambda: client.edit(rename={"random1 9": "first"}))
+    yield "Correct", median(lambda n: client.correct(images[-1 - n].data, "random1 0"))
+    yield "Rename", median(lambda n: client.edit(rename={f"random1 {1 + n}": f"renamed {n}"}))
+    yield "Drop a label", median(lambda n: client.edit(drop_labels=[f"random1 {4 + n}"]))
+    yield f"Learn {TASK_IMAGES}", median(lambda n: client.learn(as_tar(task(n))))
+    yield f"Classify {TASK_IMAGES}", median(lambda n: client.classify([x.data for x in task(n)]))
+    yield "Roll back", median(lambda n: client.rollback())
+    yield "Diff", median(lambda n: client.diff(2, 3))
+    yield "Export", median(lambda n: client.export_version(export))
 
 
-def main(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
-    """DATA's train/ split gives a few real images. Each time is the median of three."""
+def print_edit_times(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
+    """DATA's train/ split gives a few real images. Times are in seconds."""
     images = read_split(data, "train")
     with (
         tempfile.TemporaryDirectory() as store,
@@ -47,9 +52,10 @@ def main(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
             with Client(server.url, name := f"{count}-{labels}") as client:
                 client.learn(as_tar(images[:2]))
                 inflate(Model(store, name), count, labels)
-                print(f"{count:,} images, {labels:,} labels")
-                time_calls(client, [image.data for image in images[-3:]], Path(store, "export"))
+                times = time_calls(client, images[2:], Path(store, "export"))
+                cells = ", ".join(f"{call} {time:.2f}" for call, time in times)
+                print(f"{count:,} images, {labels:,} labels: {cells}", flush=True)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    typer.run(print_edit_times)

@@ -35,7 +35,7 @@ class Prediction:
     unknown: bool
     """The image is like nothing that was taught. `label` is still the best known one."""
     familiarity: float
-    """The cosine from the image's query to the nearest class, on which `unknown` is decided."""
+    """How like the taught images it is, up to 1. `unknown` is decided on it."""
 
 
 class Features(NamedTuple):

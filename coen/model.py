@@ -83,8 +83,10 @@ class Model:
         source = io.BytesIO(image) if isinstance(image, bytes) else Path(image)
         return self._run(JobSpec(kind="correct", label=label, name=name), source)
 
-    def edit(self, edit: Edit, *, activate: bool = True) -> LearnResult:
-        return self._run(JobSpec(kind="edit", edit=edit, activate=activate), None)
+    def edit(
+        self, edit: Edit, *, activate: bool = True, on_progress: OnProgress | None = None
+    ) -> LearnResult:
+        return self._run(JobSpec(kind="edit", edit=edit, activate=activate), None, on_progress)
 
     def import_version(self, source: str | PathLike[str], *, activate: bool = True) -> LearnResult:
         """Adds an exported version, whole, as this model's next."""

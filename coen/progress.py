@@ -11,13 +11,13 @@ class Progress:
 
     def __init__(self, callback: OnProgress | None = None) -> None:
         self._callback = callback
-        self._done = 0
-        self._expected = 0
+        self._done = 0.0
+        self._expected = 0.0
 
-    def expect(self, units: int) -> None:
+    def expect(self, units: float) -> None:
         self._expected += units
 
-    def advance(self, stage: str, units: int = 0) -> None:
+    def advance(self, stage: str, units: float = 0) -> None:
         self._done += units
         if self._callback:
             self._callback(stage, self._done / max(self._expected, self._done, 1))

@@ -1,12 +1,13 @@
 """What every recipe provides."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from coen.errors import InvalidInputError
+from coen.evaluation.guard import ConfidenceChange
 from coen.inference import Predictor
 from coen.store.records import Files
 from coen.task import TaskLoader
@@ -38,9 +39,9 @@ class FitResult:
 
     files: Files
     assessment: Assessment
-    old_confidence: Mapping[str, float]
-    """`LabelReport.confidence` for the parent's images and labels, judged among those labels."""
-    dropped: Dropped | None
+    dropped: Dropped | None = None
+    confidence_changes: Callable[[], Mapping[str, ConfidenceChange]] = dict
+    """By old label. It is called only where the guard applies."""
 
 
 class Recipe(Protocol):

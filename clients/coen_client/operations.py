@@ -105,6 +105,7 @@ def edit(
     rename: Mapping[str, str] | None = None,
     merge: Mapping[str, str] | None = None,
     activate: bool = True,
+    on_progress: OnProgress | None = None,
 ) -> Operation[wire.Task]:
     """Changes what was learnt, in the order of these arguments, as one new version."""
     changes = _given(
@@ -117,7 +118,8 @@ def edit(
         merge=merge and dict(merge),
     )
     options = {"json": changes, "params": {"activate": activate}}
-    return _succeeding(model, call(Request("POST", _path(model, "edits"), options), wire.Task))
+    submitting = call(Request("POST", _path(model, "edits"), options), wire.Task)
+    return _succeeding(model, submitting, on_progress)
 
 
 def import_version(model: str, source: Source, *, activate: bool = True) -> Operation[wire.Task]:

@@ -33,7 +33,7 @@ class Score(BaseModel):
 class Prediction(Score):
     top: list[Score] = Field(description="The `top_k` likeliest labels, best first.")
     unknown: bool = Field(description="The image is like nothing that was taught.")
-    familiarity: float = Field(description="The cosine to the nearest class, behind `unknown`.")
+    familiarity: float = Field(description="How like the taught images it is, up to 1.")
 
 
 class Classification(BaseModel):

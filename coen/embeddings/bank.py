@@ -2,30 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from coen.store.examples import Example, example_files, read_examples, shard_names
-from coen.store.records import Files
+from coen.embeddings.table import EmbeddingTable
+from coen.store.examples import Example
 
 FOLDS = 5
+COLUMNS = ("entries", "groups", "trained_on", "overridden")
 
 
 @dataclass(frozen=True)
 class EmbeddingBank:
-    """One row for each image."""
+    """One row for each image. Only `queries` and `features` touch the vectors."""
 
     examples: list[Example]
+    embeddings: EmbeddingTable
     entries: Tensor
     """The id of the pool entry that holds each image: `[images]`."""
-    queries: Tensor
-    """`[images, width]`, fp16."""
-    features: Tensor
-    """Under the prompt of the image's entry: `[images, width]`, fp16."""
     groups: Tensor
     """Numbers the images of each label. Near-duplicates share a number."""
     trained_on: Tensor
@@ -39,9 +37,8 @@ class EmbeddingBank:
     ) -> EmbeddingBank:
         """Builds a bank of new images, each in a group of its own."""
         groups, no = torch.arange(len(examples)), torch.zeros(len(examples), dtype=torch.bool)
-        return EmbeddingBank(
-            examples, entries, queries.half(), features.half(), groups, no, no.clone()
-        )
+        embeddings = EmbeddingTable.of(queries, features)
+        return EmbeddingBank(examples, embeddings, entries, groups, no, no.clone())
 
     @staticmethod
     def empty(width: int) -> EmbeddingBank:
@@ -50,12 +47,29 @@ class EmbeddingBank:
 
     @staticmethod
     def join(parts: Sequence[EmbeddingBank]) -> EmbeddingBank:
-        columns = {name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS}
-        return EmbeddingBank([example for part in parts for example in part.examples], **columns)
+        return EmbeddingBank(
+            [example for part in parts for example in part.examples],
+            EmbeddingTable.join([part.embeddings for part in parts]),
+            *(torch.cat([getattr(part, name) for part in parts]) for name in COLUMNS),
+        )
+
+    @property
+    def queries(self) -> Tensor:
+        """`[images, width]`, fp16."""
+        return self.embeddings.gather("queries")
+
+    @property
+    def features(self) -> Tensor:
+        """Under the prompt of the image's entry: `[images, width]`, fp16."""
+        return self.embeddings.gather("features")
 
     @property
     def folds(self) -> Tensor:
         return self.groups % FOLDS
+
+    @cached_property
+    def numbered_labels(self) -> tuple[list[str], Tensor]:
+        return number_labels(self.examples)
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -66,7 +80,8 @@ class EmbeddingBank:
         if torch.equal(rows, every):
             return self
         examples = [self.examples[row] for row in rows.tolist()]
-        return EmbeddingBank(examples, **{name: getattr(self, name)[rows] for name in _COLUMNS})
+        columns = (getattr(self, name)[rows] for name in COLUMNS)
+        return EmbeddingBank(examples, self.embeddings[rows], *columns)
 
     def of_entry(self, entry_id: int) -> EmbeddingBank:
         return self[self.entries == entry_id]
@@ -79,28 +94,21 @@ class EmbeddingBank:
     def mask(self, condition: Callable[[Example], bool]) -> Tensor:
         return _mask(list(map(condition, self.examples)))
 
-    def to_files(self) -> dict[str, bytes]:
-        """Returns the examples' shards, and beside each a file of its tensors."""
-        files = example_files(self.examples)
-        for task, rows in rows_by([example.task for example in self.examples]).items():
-            shard = self[rows]
-            files[f"memory/{task}.safetensors"] = safetensors.torch.save(
-                {stored: getattr(shard, name) for name, stored in _COLUMNS.items()}
-            )
-        return files
+    def rows_in(self, other: EmbeddingBank) -> Tensor:
+        """Returns where `other` has each row, with the same tensors, or -1. Labels may differ."""
+        if not len(other):
+            return torch.full((len(self),), -1)
+        ids, order = other.embeddings.ids.sort()
+        rows = order[torch.searchsorted(ids, self.embeddings.ids).clamp(max=len(other) - 1)]
+        same = other.embeddings.ids[rows] == self.embeddings.ids
+        for name in COLUMNS:
+            same &= getattr(other, name)[rows] == getattr(self, name)
+        return rows.where(same, -1)
 
-    @staticmethod
-    def from_files(files: Files) -> EmbeddingBank:
-        names = [name.removesuffix("json") + "safetensors" for name in shard_names(files)]
-        shards = [safetensors.torch.load(files[name]) for name in names]
-        columns = {
-            name: torch.cat([x[stored] for x in shards]) for name, stored in _COLUMNS.items()
-        }
-        return EmbeddingBank(read_examples(files), **columns)
-
-
-_COLUMNS = {x.name: x.name for x in fields(EmbeddingBank)[1:]} | {"overridden": "pinned"}
-"""Each tensor's name in the store."""
+    def differs_from(self, other: EmbeddingBank) -> Tensor:
+        """A mask of the rows that `other` lacks, or has otherwise."""
+        pairs = zip(self.examples, self.rows_in(other).tolist(), strict=True)
+        return _mask([row < 0 or other.examples[row] != example for example, row in pairs])
 
 
 def _mask(flags: list[bool]) -> Tensor:
@@ -119,4 +127,4 @@ def number_labels(examples: Sequence[Example]) -> tuple[list[str], Tensor]:
     """Returns the distinct labels in order, and each example's index among them."""
     labels = sorted({example.label for example in examples})
     place = {label: index for index, label in enumerate(labels)}
-    return labels, torch.tensor([place[example.label] for example in examples], dtype=torch.long)
+    return labels, torch.from_numpy(np.array([place[x.label] for x in examples], np.int64))

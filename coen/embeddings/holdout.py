@@ -4,12 +4,14 @@ An image's fold is its group's number modulo `FOLDS`. Near-duplicates share a gr
 tested on while its twin is trained on.
 """
 
+import zlib
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from coen.embeddings.bank import FOLDS, number_labels, rows_by
+from coen.embeddings.bank import FOLDS, EmbeddingBank, number_labels, rows_by
 from coen.embeddings.vectors import l2_normalize
 from coen.store.examples import Example
 
@@ -20,7 +22,23 @@ TOP_FOLD = 1
 NEAR_SHARE = 0.25
 """Of the mean squared distance between two images of one label."""
 ALWAYS_NEAR = 0.005
+MIN_SAMPLED_A_LABEL = 10
 _ROWS_AT_ONCE = 512
+
+
+def stable_sample(bank: EmbeddingBank, size: int) -> Tensor:
+    """Returns a mask of about `size` images, shared evenly among the labels.
+
+    Hashes choose them, so the next version's sample is nearly the same, in whatever order it lies.
+    """
+    if len(bank) <= size:
+        return torch.ones(len(bank), dtype=torch.bool)
+    _, targets = bank.numbered_labels
+    hashes = np.array([zlib.crc32(x.sha256.encode()) for x in bank.examples], np.int64)
+    order, counts = (targets * 2**32 + torch.from_numpy(hashes)).argsort(), targets.bincount()
+    ranks = torch.empty_like(order)
+    ranks[order] = torch.arange(len(bank)) - (counts.cumsum(0) - counts)[targets[order]]
+    return ranks < max(MIN_SAMPLED_A_LABEL, int((ranks.bincount().cumsum(0) <= size).sum()))
 
 
 def held_out(examples: Sequence[Example], groups: Tensor, fold: int) -> Tensor:

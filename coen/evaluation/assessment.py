@@ -25,10 +25,11 @@ TOO_ALIKE = 0.5
 
 
 def assess(
-    bank: EmbeddingBank, pool: Pool, oof: OutOfFold, old_labels: Collection[str]
+    bank: EmbeddingBank, pool: Pool, checked: OutOfFold, sample: Tensor, old_labels: Collection[str]
 ) -> Assessment:
-    count = len(oof.labels)
-    images = oof.truth.bincount().tolist()
+    """The figures come from the `sample` of the `checked` images, and the suspects from all."""
+    oof, count = checked[sample], len(checked.labels)
+    images = bank.numbered_labels[1].bincount().tolist()
     judged = oof.truth[oof.unseen].bincount(minlength=count).tolist()
     accuracies = _mean_by_label(oof.predicted == oof.truth, oof.truth, oof.unseen, count)
     confidences = _mean_by_label(oof.truth_probability, oof.truth, oof.evaluable, count)
@@ -50,7 +51,7 @@ def assess(
             Confusion(label=label, taken_for=predicted, images=n)
             for (label, predicted), n in _mistakes(oof, oof.unseen).most_common(LISTED)
         ],
-        suspects=_suspects(bank, oof),
+        suspects=_suspects(checked),
         takeovers=_takeovers(oof, old_labels),
         caveats=_caveats(labels, oof),
         pool=[
@@ -58,13 +59,6 @@ def assess(
             for e in pool.entries
         ],
     )
-
-
-def old_confidence(oof: OutOfFold) -> dict[str, float]:
-    """Returns each old label's mean probability on its old images, among old labels alone."""
-    judged, count = oof.old_truth >= 0, len(oof.labels)
-    means = _mean_by_label(oof.old_probability, oof.old_truth, judged, count)
-    return {label: m for label, m in zip(oof.labels, means, strict=True) if m is not None}
 
 
 def with_changes(assessment: Assessment, parent: Assessment | None) -> Assessment:
@@ -94,12 +88,12 @@ def _mistakes(oof: OutOfFold, mask: Tensor) -> Counter[tuple[str, str]]:
     return Counter((oof.labels[truth], oof.labels[predicted]) for truth, predicted in pairs)
 
 
-def _suspects(bank: EmbeddingBank, oof: OutOfFold) -> list[Suspect]:
+def _suspects(oof: OutOfFold) -> list[Suspect]:
     doubted = (oof.truth_probability < SUSPECT_BELOW) & (oof.predicted_probability > SUSPECT_RIVAL)
     rows = (doubted & oof.evaluable).nonzero()[:, 0]
     return [
         Suspect(
-            name=(example := bank.examples[row]).name,
+            name=(example := oof.examples[row]).name,
             sha256=example.sha256,
             label=example.label,
             looks_like=oof.labels[oof.predicted[row]],
@@ -139,7 +133,7 @@ def _caveats(labels: Sequence[LabelReport], oof: OutOfFold) -> list[str]:
         )
     if few := [x.label for x in labels if x.judged < FEW_JUDGED]:
         caveats.append(
-            f"Fewer than {FEW_JUDGED} images each could be held out of {some(few)}, so the "
+            f"Fewer than {FEW_JUDGED} images each were held out of {some(few)}, so the "
             "accuracy of each, and of a small set of them, may be many points off."
         )
     return caveats

@@ -1,16 +1,17 @@
 """Cross-validation on kept embeddings: each image is classified by heads that never saw it."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, fields, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from coen.embeddings.bank import FOLDS, EmbeddingBank, number_labels
-from coen.embeddings.vectors import l2_normalize
-from coen.heads.pool import Pool
+from coen.embeddings.bank import EmbeddingBank
+from coen.heads.fitting import Fitted, PoolFit
+from coen.heads.pool import RouterOutput
+from coen.store.examples import Example
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 2048
 _NO_ENTRY = -1
 
 
@@ -19,6 +20,8 @@ class OutOfFold:
     """Out-of-fold predictions. Every tensor is `[images]`. A label is its index in `labels`."""
 
     labels: list[str]
+    examples: list[Example]
+    entries: Tensor
     truth: Tensor
     evaluable: Tensor
     """Whether other folds hold the image's label. If not, its prediction means nothing."""
@@ -27,60 +30,81 @@ class OutOfFold:
     predicted: Tensor
     predicted_probability: Tensor
     truth_probability: Tensor
-    old_truth: Tensor
-    """The label that the parent gave the image; -1 where it gave none, or none can be judged."""
-    old_probability: Tensor
-    """Of `old_truth`, among the parent's labels alone."""
+    familiarity: Tensor
     own_cosine: Tensor
     """From the query to the mean of its label."""
     other_cosine: Tensor
     """To the nearest mean of another label."""
 
+    def __getitem__(self, mask: Tensor) -> OutOfFold:
+        columns = {x.name: getattr(self, x.name)[mask] for x in fields(self)[2:]}
+        examples = [self.examples[row] for row in mask.nonzero()[:, 0].tolist()]
+        return replace(self, examples=examples, **columns)
 
-def cross_validate(bank: EmbeddingBank, pools: list[Pool], parent: EmbeddingBank) -> OutOfFold:
-    """Classifies each fold with its pool in `pools`, which was fitted without that fold."""
-    labels, truth = number_labels(bank.examples)
-    place = pools[0].label_index
-    old_label = {example.sha256: example.label for example in parent.examples}
-    old_truth = torch.tensor([place.get(old_label.get(x.sha256, ""), -1) for x in bank.examples])
-    is_old = torch.zeros(len(labels), dtype=torch.bool)
-    is_old[[place[label] for label in set(old_label.values()) & place.keys()]] = True
 
-    family = truth * (bank.groups.max() + 1) + bank.groups
-    trained_on = torch.isin(family, family[bank.trained_on])
-    # A prompt may have memorised what it was trained on, so the router alone judges those.
-    chosen = bank.entries.where(~trained_on, _NO_ENTRY)[:, None]
-    queries, folds = l2_normalize(bank.queries), bank.folds
-    cells = truth * FOLDS + folds
-    sums = torch.zeros(len(labels) * FOLDS, queries.shape[1]).index_add(0, cells, queries)
-    sums = sums.unflatten(0, (-1, FOLDS))
-    counts = cells.bincount(minlength=len(labels) * FOLDS).unflatten(0, (-1, FOLDS))
-    elsewhere = counts.sum(1, keepdim=True) > counts
-
-    predicted, figures = torch.empty_like(truth), torch.empty(5, len(bank))
-    for fold, pool in enumerate(pools):
-        prototypes = F.normalize(sums.sum(1) - sums[:, fold]) * elsewhere[:, fold, None]
-        for rows in (folds == fold).nonzero()[:, 0].split(_ROWS_AT_ONCE):
-            p = pool.mix(pool.route(bank.queries[rows]), chosen[rows], bank.features[rows, None])
-            each, cosines = torch.arange(len(rows)), queries[rows] @ prototypes.T
-            best, predicted[rows] = p.max(1)
-            among_old = p[each, old_truth[rows]] / p[:, is_old].sum(1).clamp(min=1e-300)
-            own = cosines[each, truth[rows]]
-            cosines[each, truth[rows]] = -1
-            found = [best, p[each, truth[rows]], among_old, own, cosines.amax(1)]
-            figures[:, rows] = torch.stack([figure.float() for figure in found])
-
-    evaluable = elsewhere[truth, folds]
+def cross_validate(fit: PoolFit, bank: EmbeddingBank, mask: Tensor) -> OutOfFold:
+    """Classifies the masked images of `bank`, to which `fit` was fitted."""
+    images, labels = _judged(bank, mask), fit.whole.pool.labels
+    truth = bank.numbered_labels[1][mask]
+    predicted, figures = torch.empty_like(truth), torch.empty(5, len(images))
+    for rows, fitted, queries, routed, p in _classify(fit, images):
+        each, cosines = torch.arange(len(rows)), fitted.familiarity.cosines(queries)
+        familiarity = fitted.familiarity.scores(fitted.pool, routed, cosines)
+        best, predicted[rows] = p.max(1)
+        own = cosines[each, truth[rows]]
+        cosines[each, truth[rows]] = -1
+        found = [best, p[each, truth[rows]], familiarity, own, cosines.amax(1)]
+        figures[:, rows] = torch.stack([figure.float() for figure in found])
+    evaluable = _is_evaluable(fit, images, truth)
+    unseen = evaluable & ~images.trained_on
     return OutOfFold(
-        labels=labels,
-        truth=truth,
-        evaluable=evaluable,
-        unseen=evaluable & ~trained_on,
-        predicted=predicted,
-        predicted_probability=figures[0],
-        truth_probability=figures[1],
-        old_truth=old_truth.where(elsewhere[old_truth, folds], -1),
-        old_probability=figures[2],
-        own_cosine=figures[3],
-        other_cosine=figures[4],
+        labels, images.examples, images.entries, truth, evaluable, unseen, predicted, *figures
     )
+
+
+def confidence_among(
+    fit: PoolFit, bank: EmbeddingBank, examples: list[Example], labels: Collection[str]
+) -> Tensor:
+    """Returns the out-of-fold probability that each of `examples` gets for the label it names.
+
+    Only `labels` compete. It is NaN for an image that is not held or cannot be judged.
+    """
+    place, found = fit.whole.pool.label_index, torch.full((len(examples),), torch.nan)
+    asked = {
+        x.sha256: (number, place[x.label]) for number, x in enumerate(examples) if x.label in place
+    }
+    images = _judged(bank, bank.mask(lambda held: held.sha256 in asked))
+    if not len(images):
+        return found
+    numbers, truth = torch.tensor([asked[x.sha256] for x in images.examples]).T
+    competing = torch.tensor([label in labels for label in place])
+    for rows, *_, p in _classify(fit, images):
+        own = p[torch.arange(len(rows)), truth[rows]]
+        found[numbers[rows]] = (own / (p * competing).sum(1).clamp(min=1e-30)).float()
+    found[numbers[~_is_evaluable(fit, images, truth)]] = torch.nan
+    return found
+
+
+def _judged(bank: EmbeddingBank, mask: Tensor) -> EmbeddingBank:
+    """Returns the masked images. A near-duplicate of one that trained a prompt counts as such."""
+    family = bank.numbered_labels[1] * (bank.groups.max() + 1) + bank.groups
+    return replace(bank[mask], trained_on=torch.isin(family[mask], family[bank.trained_on]))
+
+
+def _is_evaluable(fit: PoolFit, images: EmbeddingBank, truth: Tensor) -> Tensor:
+    return torch.stack([fitted.counts for fitted in fit.out_of_fold])[images.folds, truth] > 0
+
+
+def _classify(
+    fit: PoolFit, images: EmbeddingBank
+) -> Iterator[tuple[Tensor, Fitted, Tensor, RouterOutput, Tensor]]:
+    """Yields rows, the fit without their fold, and their queries, routing and probabilities."""
+    # A prompt may have memorised what it was trained on, so the router alone judges those.
+    chosen, folds = images.entries.where(~images.trained_on, _NO_ENTRY)[:, None], images.folds
+    for fold in folds.unique().tolist():
+        fitted = fit.out_of_fold[fold]
+        for rows in (folds == fold).nonzero()[:, 0].split(_ROWS_AT_ONCE):
+            queries, features = map(images.embeddings[rows].gather, ("queries", "features"))
+            routed = fitted.pool.route(queries)
+            p = fitted.pool.mix(routed, chosen[rows], features[:, None])
+            yield rows, fitted, queries, routed, p

@@ -1,7 +1,5 @@
-"""The closed-form head: linear discriminant analysis on L2-normalised features."""
+"""The closed-form head: the whitened cosine between a unit feature and each class's mean."""
 
-import math
-from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,17 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coen.embeddings.bank import FOLDS
-from coen.embeddings.vectors import class_means, gram, l2_normalize
+from coen.embeddings.vectors import gram, l2_normalize
 
 # One image a class has no spread, so the covariance starts from a prior of a few images that
 # scatter this far (mean squared distance) around their class.
 PRIOR_SPREAD = 0.3
 PRIOR_IMAGES = 2
+SMALL_CLASS_GAIN = 0.4
+"""Higher favours labels of few images, at the cost of their neighbours."""
+MIN_SIGNAL_SHARE = 0.3
+MEAN_LEAD = (6.0, 8.5)
+"""Logits by which a class's mean leads the next class, with one image a class and with many."""
 
 _NO_IMAGES = -1e6
 """The bias of a class that a fold left empty. It is finite, so that a softmax stays defined."""
-_TEMPERATURE_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class LinearHead:
         return F.linear(l2_normalize(features, self.weight.dtype), self.weight, self.bias)
 
     def probabilities(self, features: Tensor) -> Tensor:
-        return self.scores(features).softmax(-1, torch.float64)
+        return self.scores(features).softmax(-1)
 
     def to_bytes(self) -> bytes:
         weight = self.weight.float().contiguous()
@@ -45,82 +46,64 @@ class LinearHead:
         return LinearHead(tensors["weight"].double(), tensors["bias"].double())
 
 
-def shrunk(covariance: Tensor) -> Tensor:
-    """Returns the covariance, moved halfway to a multiple of the identity."""
-    halfway = covariance / 2
-    halfway.diagonal().add_(covariance.diagonal().mean() / 2)
-    return halfway
-
-
-def lda(means: Tensor, counts: Tensor, scatter: Tensor) -> LinearHead:
-    """score_c = xᵀS⁻¹m_c − ½ m_cᵀS⁻¹m_c + tr(S⁻¹Σ) / 2n_c, with S = ½Σ + ½ mean(diag Σ) I.
-
-    The last term corrects for the noise in a small class's mean, which adds to its distances.
-    """
-    width, dof = len(scatter), int((counts - 1).clamp(min=0).sum())
-    covariance = scatter.double() / (dof + PRIOR_IMAGES)
-    covariance.diagonal().add_(PRIOR_IMAGES * PRIOR_SPREAD / width / (dof + PRIOR_IMAGES))
-    precision = torch.cholesky_inverse(torch.linalg.cholesky(shrunk(covariance)))
-    # S was fitted to these very images, so their tr(S⁻¹Σ) is too small, by far when they are few.
-    # Sherman–Morrison gives it as if each had been left out.
-    seen = (precision * scatter).sum() / max(dof, 1)
-    noise = seen / (1 - seen / (2 * (dof + PRIOR_IMAGES)))
-    weight = means.double() @ precision
-    bias = noise / (2 * counts) - (weight * means).sum(-1) / 2
-    return LinearHead(weight, bias.where(counts > 0, _NO_IMAGES))
-
-
 class LinearFit(NamedTuple):
     head: LinearHead
-    out_of_fold: list[LinearHead]
-    """For each fold, the head of the other folds' images, in fp32."""
+    typical_scores: Tensor
+    """What a new image of each class should score for it."""
+
+    def scaled(self, factor: float) -> LinearFit:
+        head = LinearHead(factor * self.head.weight, factor * self.head.bias)
+        return LinearFit(head, factor * self.typical_scores)
 
 
-def fit_linear_head(features: Tensor, targets: Tensor, folds: Tensor, unseen: Tensor) -> LinearFit:
-    """Fits LDA, with its temperature calibrated on the `unseen` images by cross-validation."""
-    x = l2_normalize(features)
-    means, counts = class_means(x, targets), targets.bincount()
-    masks = [folds == fold for fold in range(FOLDS)]
-    # A fold's scatter is subtracted from the whole, so all the heads cost one pass over the images.
-    scatters, residual_sums = [], []
-    for mask in masks:
-        residuals = x[mask].sub_(means[targets[mask]])
-        residual_sums.append(torch.zeros_like(means).index_add_(0, targets[mask], residuals))
-        scatters.append(gram(residuals))
-    scatter = torch.stack(scatters).sum(0)
-    head = lda(means, counts, scatter)
+class Whitening(NamedTuple):
+    """z(x) = L⁻¹(x − μ), where L Lᵀ is the shrunk covariance within classes."""
 
-    out_of_fold, logits, truths = [], [], []
-    for mask, own_scatter, residual_sum in zip(masks, scatters, residual_sums, strict=True):
-        left = counts - targets[mask].bincount(minlength=len(counts))
-        shift = -residual_sum / left.clamp(min=1)[:, None] * (left > 0)[:, None]
-        rest = scatter - own_scatter - (left[:, None] * shift).T @ shift
-        fitted = lda(means + shift, left, rest) if mask.any() else head
-        out_of_fold.append(LinearHead(fitted.weight.float(), fitted.bias.float()))
-        rows = (mask & unseen & (left[targets] > 0)).nonzero()[:, 0]
-        rows = rows[:: len(rows) // _TEMPERATURE_IMAGES + 1]
-        logits.append(out_of_fold[-1].scores(x[rows]))
-        truths.append(targets[rows])
-
-    # What suited held-out images of several domains, from 1 to 50 images a class.
-    prior = 0.1 / (1 + 16 * (1 / counts).mean().item())
-    inverse_temperature = prior * fit_temperature_scale(
-        prior * torch.cat(logits), torch.cat(truths)
-    )
-    scaled, *others = (
-        LinearHead(h.weight * inverse_temperature, h.bias * inverse_temperature)
-        for h in (head, *out_of_fold)
-    )
-    return LinearFit(scaled, others)
+    centre: Tensor
+    factor: Tensor
+    """L."""
+    noise: float
+    """How far z of a new image lies from its class's true mean, squared."""
 
 
-def fit_temperature_scale(logits: Tensor, targets: Tensor) -> float:
-    """Returns the factor on `logits` of least loss, with a prior that keeps it near 1."""
+def fit_whitening(counts: Tensor, sums: Tensor, products: Tensor, dtype: torch.dtype) -> Whitening:
+    """Takes the moments of unit vectors. The covariance is shrunk halfway to the identity."""
+    scatter = (products - gram(sums / counts.clamp(min=1).sqrt()[:, None])).to(dtype)
+    width, dof = len(scatter), int((counts - 1).clamp(min=0).sum())
+    shrunk = scatter / (2 * (dof + PRIOR_IMAGES))
+    prior = PRIOR_IMAGES * PRIOR_SPREAD / width / (dof + PRIOR_IMAGES)
+    shrunk.diagonal().add_(shrunk.diagonal().mean() + prior)
+    factor = torch.linalg.cholesky(shrunk)
+    # The covariance was fitted to these very images, so they lie too near, by far when they are
+    # few. Sherman–Morrison gives their distance as if each had been left out.
+    seen = float((torch.cholesky_inverse(factor) * scatter).sum()) / max(dof, 1)
+    noise = max(0, seen / (1 - seen / (2 * (dof + PRIOR_IMAGES))))
+    # The origin counts as one more class. Else two classes would be opposites, and one be nowhere.
+    centre = (sums / counts.clamp(min=1)[:, None]).sum(0) / ((counts > 0).sum() + 1)
+    return Whitening(centre.to(dtype), factor, noise)
 
-    def loss(eighths: int) -> float:
-        scaled = logits * 2 ** (octaves := eighths / 8)
-        return F.cross_entropy(scaled, targets, reduction="sum").item() + octaves**2
 
-    steps = range(-24, 24)
-    best = steps.start + bisect_left(steps, True, key=lambda step: loss(step + 1) >= loss(step))
-    return math.pow(2, best / 8)
+def whitened_cosine(counts: Tensor, sums: Tensor, whitening: Whitening) -> LinearFit:
+    """score_c = z(x) · z(m_c) / |z(m_c)| · gain_c, at a temperature that suits most data.
+
+    |z(x)| is the same for every class, and is left out so that the head is linear. Noise lengthens
+    a small class's mean and so lowers its cosines. The gain makes up for part of that.
+    """
+    present, counts = counts > 0, counts.clamp(min=1)
+    means = (sums / counts[:, None]).to(whitening.centre.dtype) - whitening.centre
+    directions = torch.cholesky_solve(means.T, whitening.factor).T
+    squared_lengths = (directions * means).sum(1).clamp(min=1e-12)
+    noise_share = (whitening.noise / squared_lengths).clamp(max=1) / counts.to(means.dtype)
+    gain = (1 + noise_share) ** SMALL_CLASS_GAIN
+    weight = directions * (present * gain / squared_lengths.sqrt())[:, None]
+    bias = (-weight @ whitening.centre).where(present, _NO_IMAGES)
+
+    scores = means @ weight.T
+    own = scores.diagonal().clone()
+    rivals = scores.where(present, -torch.inf).fill_diagonal_(-torch.inf).amax(1)
+    # Labels with the very same images lead by nothing, and a lone label by infinity.
+    lead = (own - rivals).clamp(own / 20, 2 * own)[present].mean()
+    few, many = MEAN_LEAD
+    wanted = many + (few - many) * (1 / counts[present]).mean()
+    typical = (own * (1 - noise_share).clamp(min=MIN_SIGNAL_SHARE)).where(present, 1)
+    return LinearFit(LinearHead(weight, bias), typical).scaled(float(wanted / lead))

@@ -1,18 +1,16 @@
 """The prompt pool, and how it answers: P(label) = Σ_e P(e | query) · P(label | e, feature)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import safetensors.torch
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from coen.embeddings.bank import EmbeddingBank, number_labels
-from coen.embeddings.vectors import l2_normalize
-from coen.heads.kernel import KernelHead, fit_kernel_head
-from coen.heads.linear import LinearHead, fit_linear_head
+from coen.heads.kernel import KernelHead
+from coen.heads.linear import LinearHead
 from coen.store.records import Files, Record
 
 ENTRIES_RUN = 2
@@ -40,6 +38,8 @@ class Entry:
 
 
 class RouterOutput(NamedTuple):
+    scores: Tensor
+    """The logits of `pairs`."""
     pairs: Tensor
     """P(e, label | query): `[images, pairs]`."""
     entries: Tensor
@@ -53,6 +53,7 @@ class _EntryRecord(BaseModel):
 
 
 class _PoolRecord(Record):
+    format: Literal[1, 2] = 2  # type: ignore[assignment]
     entries: list[_EntryRecord]
 
 
@@ -69,11 +70,11 @@ class Pool:
         self.label_index = {label: index for index, label in enumerate(self.labels)}
         pairs = [(row, label) for row, entry in enumerate(entries) for label in entry.labels]
         self._pair_entry = torch.tensor([row for row, _ in pairs])
-        self._pair_label = torch.tensor([self.label_index[label] for _, label in pairs])
+        self.pair_labels = torch.tensor([self.label_index[label] for _, label in pairs])
 
     def route(self, queries: Tensor) -> RouterOutput:
-        pairs = self.router.probabilities(queries.cpu())
-        return RouterOutput(pairs, _sum_by(pairs, self._pair_entry))
+        pairs = (scores := self.router.scores(queries.cpu())).softmax(-1)
+        return RouterOutput(scores, pairs, _sum_by(pairs, self._pair_entry))
 
     def top_entries(self, routed: RouterOutput) -> Tensor:
         """Returns the ids of each image's likeliest entries: `[images, slots]`."""
@@ -90,8 +91,12 @@ class Pool:
             images, slots = (chosen == entry.id).nonzero(as_tuple=True)
             within = entry.probabilities(features[images, slots])
             pairs = (self._pair_entry == row).nonzero()[:, 0]
-            joint[images[:, None], pairs] = mass[images, row, None] * within
-        return _sum_by(joint, self._pair_label)
+            joint[images[:, None], pairs] = mass[images, row, None] * within.to(joint.dtype)
+        return self.sum_by_label(joint)
+
+    def sum_by_label(self, values: Tensor) -> Tensor:
+        """`[rows, pairs]` to `[rows, labels]`."""
+        return _sum_by(values, self.pair_labels)
 
     def to_files(self) -> dict[str, bytes]:
         records = [
@@ -107,8 +112,6 @@ class Pool:
             files[f"heads/{entry.id}.safetensors"] = entry.head.to_bytes()
             if entry.prompt is not None:
                 files[f"prompts/{entry.id}.safetensors"] = _pack(entry.prompt)
-            if entry.kernel_head:
-                files |= entry.kernel_head.to_files(entry.id)
         return files
 
     @staticmethod
@@ -126,37 +129,6 @@ class Pool:
             for record, key in zip(records, _unpack(files["keys.safetensors"]), strict=True)
         ]
         return Pool(entries, LinearHead.from_bytes(files["router.safetensors"]))
-
-
-def fit_pool(bank: EmbeddingBank, prompts: Prompts) -> tuple[Pool, list[Pool]]:
-    """Fits the linear heads and the router. Returns that pool, and one fitted without each fold."""
-    entries, pairs, pair_count = [], torch.empty_like(bank.entries), 0
-    for entry_id in sorted(set(bank.entries.tolist())):
-        inside = bank.entries == entry_id
-        own = bank[inside]
-        labels, targets = number_labels(own.examples)
-        fit = fit_linear_head(own.features, targets, own.folds, ~own.trained_on)
-        key, prompt = l2_normalize(own.queries).mean(0), prompts.get(entry_id)
-        entries.append(
-            [Entry(entry_id, key, prompt, labels, h) for h in (fit.head, *fit.out_of_fold)]
-        )
-        pairs[inside] = pair_count + targets
-        pair_count += len(labels)
-    router = fit_linear_head(bank.queries, pairs, bank.folds, torch.ones_like(bank.trained_on))
-    whole, *out_of_fold = map(
-        Pool, zip(*entries, strict=True), (router.head, *router.out_of_fold), strict=True
-    )
-    return whole, out_of_fold
-
-
-def with_kernel_heads(pool: Pool, bank: EmbeddingBank, parent: Pool | None) -> Pool:
-    """Adds a kernel head to each large entry, reusing those of `parent` that still fit."""
-    earlier = {entry.id: entry.kernel_head for entry in parent.entries} if parent else {}
-    entries = [
-        replace(entry, kernel_head=fit_kernel_head(bank.of_entry(entry.id), earlier.get(entry.id)))
-        for entry in pool.entries
-    ]
-    return Pool(entries, pool.router)
 
 
 def _sum_by(probabilities: Tensor, groups: Tensor) -> Tensor:

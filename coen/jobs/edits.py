@@ -9,7 +9,7 @@ from torch import Tensor
 from coen.data.labels import check_labels, normalised
 from coen.errors import ConflictError, InvalidInputError, NotFoundError
 from coen.jobs.spec import Edit
-from coen.learning.state import ModelState
+from coen.learning.state import ModelState, StoredState
 from coen.store.examples import Example
 from coen.store.versions import Versions
 from coen.wording import some
@@ -70,7 +70,7 @@ def _drop_task(state: ModelState, task: str, versions: Versions) -> ModelState:
         manifest = versions.version(versions.find_task(task).version)
         if not (manifest.report.relabelled and manifest.parent):
             return rest
-        earlier = ModelState.from_files(versions.files(versions.version(manifest.parent)))
+        earlier = StoredState.from_files(versions.files(versions.version(manifest.parent))).state
     except NotFoundError:
         return rest  # What they were before has been pruned or purged.
     return rest.adopting(earlier, earlier.bank.among(state.bank[brought].examples))
@@ -80,7 +80,7 @@ def _apply_task(state: ModelState, version: int, versions: Versions) -> ModelSta
     manifest = versions.version(version)
     if manifest.recipe != versions.version(None).recipe:
         raise ConflictError(f"Version {version} has another recipe, {manifest.recipe!r}.")
-    source = ModelState.from_files(versions.files(manifest))
+    source = StoredState.from_files(versions.files(manifest)).state
     brought = source.bank.mask(lambda example: example.task == manifest.task)
     if manifest.report.kind not in ("learn", "correct") or not brought.any():
         raise ConflictError(f"The task that made version {version} brought no images to apply.")

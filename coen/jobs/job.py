@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
@@ -19,7 +19,8 @@ from coen.evaluation.guard import find_damage
 from coen.inference import Request, predict
 from coen.jobs.edits import edited
 from coen.jobs.spec import Edit, JobSpec
-from coen.learning.state import ModelState
+from coen.learning.refit import refit
+from coen.learning.state import ModelState, StoredState
 from coen.progress import OnProgress, Progress
 from coen.recipe import FitResult
 from coen.runtime import Runtime
@@ -82,17 +83,16 @@ class Job:
         return 0
 
     def run(self, source: Source | None, task_id: str, on_progress: OnProgress | None) -> Candidate:
-        started = time.monotonic()
+        started, progress = time.monotonic(), Progress(on_progress)
         if source is None:
-            fit, fields = self._edit()
+            fit, fields = self._edit(progress)
         elif self._spec.kind == "import":
             fit, fields = self._import(source)
         else:
-            fit, fields = self._learn(source, task_id, Progress(on_progress))
+            fit, fields = self._learn(source, task_id, progress)
 
         before = self._parent.report.assessment if self._parent else None
         labels = [item.label for item in fit.assessment.labels]
-        damage = find_damage(before, fit.old_confidence) if before else None
         if fit.dropped:
             fit.dropped.versions = versions_holding(self._versions, read_dropped(fit.files))
         report = Report(
@@ -101,7 +101,8 @@ class Job:
             new_labels=sorted(set(labels).difference(self._old_labels)),
             dropped=fit.dropped,
             assessment=with_changes(fit.assessment, before),
-            held_back=damage or (None if self._spec.activate else "The task asked for that."),
+            held_back=self._damage(fit, fields.get("labels", []))
+            or (None if self._spec.activate else "The task asked for that."),
             seconds=round(time.monotonic() - started, 3),
         )
         draft = Draft(
@@ -115,6 +116,15 @@ class Job:
             report=report,
         )
         return Candidate(draft, fit.files, self._base)
+
+    def _damage(self, fit: FitResult, labels: list[str]) -> str | None:
+        """Runs the guard on a task, new or applied. Other jobs say outright what is to change."""
+        spec = self._spec
+        is_applied = spec.kind == "edit" and spec.edit == Edit(apply_tasks=spec.edit.apply_tasks)
+        if not (self._parent and (spec.kind == "learn" or (is_applied and not fit.dropped))):
+            return None
+        replaced = labels if spec.replace else []
+        return find_damage({x: y for x, y in fit.confidence_changes().items() if x not in replaced})
 
     @contextmanager
     def _dataset(self, source: Source) -> Iterator[Dataset]:
@@ -136,11 +146,6 @@ class Job:
             task = TaskLoader(task_id, dataset, held, backbone, progress, replacing)
             fit, outcome = self._recipe.learn(self._files, task)
         labels = {example.label for example in task.usable}
-        if self._spec.kind == "correct":  # Like a relabelling, it says outright what is right.
-            fit = replace(fit, old_confidence={})
-        elif replacing:  # Those labels are meant to change.
-            others = {x: value for x, value in fit.old_confidence.items() if x not in labels}
-            fit = replace(fit, old_confidence=others)
         return fit, dict(
             outcome,
             images=len(task.learnt),
@@ -151,18 +156,15 @@ class Job:
             skipped=task.skipped,
         )
 
-    def _edited(self) -> tuple[ModelState, ModelState]:
+    def _edited(self) -> tuple[StoredState, ModelState]:
         assert self._files is not None
-        before = ModelState.from_files(self._files)
-        return before, edited(before, self._spec.edit, self._versions)
+        before = StoredState.from_files(self._files)
+        return before, edited(before.state, self._spec.edit, self._versions)
 
-    def _edit(self) -> tuple[FitResult, ReportFields]:
+    def _edit(self, progress: Progress) -> tuple[FitResult, ReportFields]:
         before, after = self._edited()
-        fit, edit = after.refit(before), self._spec.edit
-        # Applying a task is guarded as the task was. Any other edit says outright what to change.
-        if edit != Edit(apply_tasks=edit.apply_tasks) or fit.dropped:
-            fit = replace(fit, old_confidence={})
-        held = {example.sha256: example.label for example in before.bank.examples}
+        fit = refit(after, before, progress)
+        held = {example.sha256: example.label for example in before.state.bank.examples}
         changed = [x for x in after.bank.examples if held.get(x.sha256) != x.label]
         return fit, {
             "transfer": _NO_IMAGES,
@@ -193,11 +195,11 @@ class Job:
             predictor = (recipe := self._runtime.recipe(manifest.recipe)).load(files)
             (probe,) = predict(backbone, [Request(blank, predictor, top_k=1)])
             if recipe.keeps_embeddings:
-                ModelState.from_files(files)
+                StoredState.from_files(files)
             labels = [item.label for item in assessment.labels]
             if not (predictor.labels == manifest.labels == labels and 0 < probe.confidence <= 1):
                 raise ValueError("its parts disagree")
         except Exception as error:  # Its checksums are right, but anyone can write checksums.
             raise InvalidInputError(f"The version in this file does not work ({error}).") from None
         self._recipe_name = manifest.recipe
-        return FitResult(files, assessment, {}, None), {"transfer": _NO_IMAGES}
+        return FitResult(files, assessment), {"transfer": _NO_IMAGES}

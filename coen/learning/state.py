@@ -8,14 +8,10 @@ from torch import Tensor
 
 from coen.embeddings.bank import EmbeddingBank
 from coen.embeddings.holdout import group_near_duplicates
-from coen.evaluation.assessment import assess, old_confidence
-from coen.evaluation.cross_validation import cross_validate
-from coen.heads.pool import Pool, fit_pool, with_kernel_heads
-from coen.heads.predictor import PoolPredictor
-from coen.recipe import FitResult
-from coen.store.examples import Example, dropped_file, fingerprint, read_dropped
+from coen.embeddings.shards import StoredBank
+from coen.heads.pool import Pool
+from coen.store.examples import Example
 from coen.store.records import Files
-from coen_schema.report import Dropped
 
 UNPROMPTED = 0
 """The id of the one entry that has no prompt. It holds tasks too small to train on."""
@@ -25,20 +21,6 @@ UNPROMPTED = 0
 class ModelState:
     bank: EmbeddingBank
     prompts: Mapping[int, Tensor]
-    dropped: frozenset[str]
-    """Fingerprints of the images that this version or an ancestor dropped, for a purge to find."""
-    pool: Pool | None = None
-    """That of the version which was loaded. It does not follow changes to the bank."""
-
-    @staticmethod
-    def empty(width: int) -> ModelState:
-        return ModelState(EmbeddingBank.empty(width), {}, frozenset())
-
-    @staticmethod
-    def from_files(files: Files) -> ModelState:
-        pool = Pool.from_files(files)
-        prompts = {e.id: e.prompt for e in pool.entries if e.prompt is not None}
-        return ModelState(EmbeddingBank.from_files(files), prompts, read_dropped(files), pool)
 
     def adding(self, added: EmbeddingBank, prompts: Mapping[int, Tensor]) -> ModelState:
         """Adds images and prompts. An image that is already held is replaced."""
@@ -47,9 +29,12 @@ class ModelState:
         overridden = set(self.bank[again & self.bank.overridden].examples)
         added = replace(added, overridden=added.overridden | added.mask(overridden.__contains__))
         kept = self.bank[~again]
-        bank = EmbeddingBank.join([kept, added])
-        groups = group_near_duplicates(bank.examples, bank.queries, kept.groups)
-        return ModelState(replace(bank, groups=groups), {**self.prompts, **prompts}, self.dropped)
+        labels = {example.label for example in added.examples}
+        peers = kept[kept.mask(lambda held: held.label in labels)]
+        both = EmbeddingBank.join([peers, added])
+        groups = group_near_duplicates(both.examples, both.queries, peers.groups)[len(peers) :]
+        bank = EmbeddingBank.join([kept, replace(added, groups=groups)])
+        return ModelState(bank, {**self.prompts, **prompts})
 
     def adopting(self, other: ModelState, mask: Tensor) -> ModelState:
         """Adds the masked images of another version, with the prompts of their entries."""
@@ -75,22 +60,23 @@ class ModelState:
         overridden = self.bank.overridden | self.bank.among(examples)
         return replace(self, bank=replace(self.bank, overridden=overridden))
 
-    def refit(self, parent: ModelState) -> FitResult:
-        """Fits the heads and cross-validates them."""
-        bank = self.bank
-        pool, out_of_fold = fit_pool(bank, self.prompts)
-        oof = cross_validate(bank, out_of_fold, parent.bank)
-        familiarity = torch.maximum(oof.own_cosine, oof.other_cosine)[oof.evaluable]
-        pool = with_kernel_heads(pool, bank, parent.pool)
-        predictor = PoolPredictor.fit(pool, bank, familiarity)
 
-        gone = parent.bank[~parent.bank.among(bank.examples)]
-        dropped = self.dropped | set(map(fingerprint, gone.examples))
-        dropped -= set(map(fingerprint, bank.examples)) if dropped else set()
-        shaped = sorted(set(gone.entries[gone.trained_on].tolist()) & set(pool.ids.tolist()))
-        return FitResult(
-            predictor.to_files() | bank.to_files() | dropped_file(dropped),
-            assess(bank, pool, oof, {example.label for example in parent.bank.examples}),
-            old_confidence(oof),
-            Dropped(images=len(gone), prompts=shaped) if len(gone) else None,
-        )
+@dataclass(frozen=True)
+class StoredState:
+    """A version's state, and what the next version can reuse of it."""
+
+    state: ModelState
+    files: Files
+    stored_bank: StoredBank
+    pool: Pool | None
+
+    @staticmethod
+    def empty(width: int) -> StoredState:
+        bank = EmbeddingBank.empty(width)
+        return StoredState(ModelState(bank, {}), {}, StoredBank(bank, {}), None)
+
+    @staticmethod
+    def from_files(files: Files) -> StoredState:
+        pool, stored_bank = Pool.from_files(files), StoredBank.from_files(files)
+        prompts = {e.id: e.prompt for e in pool.entries if e.prompt is not None}
+        return StoredState(ModelState(stored_bank.bank, prompts), files, stored_bank, pool)

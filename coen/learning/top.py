@@ -8,10 +8,13 @@ from torch import Tensor
 
 from coen.embeddings.bank import EmbeddingBank, number_labels
 from coen.embeddings.holdout import TOP_FOLD, group_near_duplicates, held_out
+from coen.embeddings.table import EmbeddingTable
 from coen.embeddings.vectors import class_means, l2_normalize
 from coen.equations import paired_standard_error, top
-from coen.heads.pool import fit_pool
+from coen.heads.fitting import fit_pool
+from coen.heads.moments import PoolMoments
 from coen.learning.token_set import TokenSet
+from coen.progress import Progress
 from coen_schema.report import Transfer
 
 TIE_STANDARD_ERRORS = 2
@@ -40,6 +43,7 @@ def key_distance(entry: EmbeddingBank | TokenSet, task: EmbeddingBank | TokenSet
 
     It is measured against the images' own spread, so it needs no threshold for each backbone.
     """
+    entry, task = (_sampled(x) if isinstance(x, EmbeddingBank) else x for x in (entry, task))
     old, new = l2_normalize(entry.queries), l2_normalize(task.queries)
     old_labels, old_targets = number_labels(entry.examples)
     within = _spread(old - class_means(old, old_targets)[old_targets])
@@ -59,8 +63,7 @@ def held_out_losses(
     Old images are judged too: a fresh prompt can be better on the new classes and still lose, by
     putting look-alike classes in different entries.
     """
-    old = old[torch.isin(old.entries, joined.entries) & ~old.among(joined.examples)]
-    old = old[torch.randperm(len(old), generator=torch.Generator().manual_seed(0))[:MAX_OLD_IMAGES]]
+    old = _sampled(old[torch.isin(old.entries, joined.entries) & ~old.among(joined.examples)])
     queries = torch.cat([old.queries, joined.queries])
     groups = group_near_duplicates(old.examples + joined.examples, queries, old.groups)
     joined = replace(joined, groups=groups[len(old) :])
@@ -68,11 +71,12 @@ def held_out_losses(
     if not (old_held.any() or held.any()):
         return torch.empty(0), torch.empty(0)
     fresh_entries = torch.full_like(joined.entries, int(joined.entries.max()) + 1)
-    fresh = replace(joined, entries=fresh_entries, features=fresh_features(~held).half())
+    embeddings = EmbeddingTable.of(joined.queries, fresh_features(~held))
+    fresh = replace(joined, entries=fresh_entries, embeddings=embeddings)
 
     def losses(new: EmbeddingBank) -> Tensor:
         fitted = EmbeddingBank.join([old[~old_held], new[~held]])
-        pool, _ = fit_pool(fitted, {})
+        pool = fit_pool(PoolMoments.of(fitted, Progress()), fitted, {}).whole.pool
         # A new image has features under both prompts, an old one only under its own.
         views = [EmbeddingBank.join([old[old_held], task[held]]) for task in (joined, new)]
         chosen = torch.stack([view.entries for view in views], 1)
@@ -107,6 +111,11 @@ def decide(fresh_losses: Tensor, pool_losses: Tensor, distance: float) -> Transf
         standard_error=error,
         key_distance=distance,
     )
+
+
+def _sampled(old: EmbeddingBank) -> EmbeddingBank:
+    order = torch.randperm(len(old), generator=torch.Generator().manual_seed(0))
+    return old[order[:MAX_OLD_IMAGES]]
 
 
 def _spread(points: Tensor) -> float:

@@ -107,7 +107,7 @@ class Method(ABC):
             parameters = self._train(parameters, task, rows, random.Random(seed))
             state = state.adding(task.learnt, encoded.queries, parameters)
             state.parameters.update(self.finish(state, encoded))
-        return FitResult(state.to_files(), state.assessment(self.pool(state)), {}, None), outcome
+        return FitResult(state.to_files(), state.assessment(self.pool(state))), outcome
 
     def _grow_head(self, parameters: Parameters, labels: int, encoded: EncodedTask) -> None:
         weight = parameters.get("weight", torch.empty(0, self.width))

@@ -9,10 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coen.embeddings.vectors import l2_normalize
-from coen.heads.predictor import unknown_threshold
+from coen.heads.familiarity import FALSE_ALARMS, MIN_IMAGES
 from coen.store.examples import Example, example_files, read_examples
 from coen.store.records import Files, Record
 from coen_schema.report import Assessment, LabelReport, PoolEntry
+
+FAMILIAR_SLACK = 0.9
+"""New images stray further than held-out training images, which come from the same source."""
 
 Parameters = dict[str, Tensor]
 """The head's `weight` and `bias`, and whatever else the recipe trains or keeps."""
@@ -50,7 +53,8 @@ class State:
         others = sums[targets] - queries  # Each image is compared with its label's other images.
         familiarity = F.cosine_similarity(queries, others)[others.norm(dim=1) > 0.5]
         threshold, judged = old.unknown_below, old.familiar_images
-        if (own := unknown_threshold(familiarity)) > -1:
+        if len(familiarity) >= MIN_IMAGES:
+            own = FAMILIAR_SLACK * float(familiarity.quantile(FALSE_ALARMS))
             judged += len(familiarity)
             threshold += (own - threshold) * len(familiarity) / judged
         summary = Summary(

@@ -4,8 +4,9 @@ from coen.backbone import Backbone
 from coen.backbone.engine.device import affordable_bytes
 from coen.embeddings.bank import EmbeddingBank
 from coen.heads.predictor import PoolPredictor
+from coen.learning.refit import refit
 from coen.learning.settings import Settings
-from coen.learning.state import ModelState
+from coen.learning.state import StoredState
 from coen.learning.token_cache import TokenCache
 from coen.learning.token_set import TokenSet
 from coen.learning.trainer import TaskTrainer
@@ -28,13 +29,15 @@ class Coen:
 
     def learn(self, parent: Files | None, task: TaskLoader) -> tuple[FitResult, Outcome]:
         prompt_encoder, settings = self.prompt_encoder, self.settings
-        before = ModelState.from_files(parent) if parent else ModelState.empty(prompt_encoder.width)
+        before = (
+            StoredState.from_files(parent) if parent else StoredState.empty(prompt_encoder.width)
+        )
         outcome = Outcome(transfer=NO_NEW_IMAGES)
-        after, batches = before, task.batches()
+        after, batches = before.state, task.batches()
         most_bytes = affordable_bytes(self.device, settings.token_cache_bytes)
         if (sample := TokenSet.take(batches, most_bytes)).examples:
             trainer = TaskTrainer(
-                prompt_encoder, settings, self.token_cache, before.bank, before.pool, task.progress
+                prompt_encoder, settings, self.token_cache, after.bank, before.pool, task.progress
             )
             outcome, assignment, embedded = trainer.run(sample)
             del sample  # Its tokens are gigabytes.
@@ -45,7 +48,7 @@ class Coen:
             after = after.replacing(task.usable)
         if len(task.usable) <= settings.correction_images:
             after = after.with_overrides(task.usable)
-        return after.refit(before), outcome
+        return refit(after, before, task.progress), outcome
 
 
 RECIPE = Coen

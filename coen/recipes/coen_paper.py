@@ -1,16 +1,19 @@
 """CoEn as we read its poster: DualPrompt, where ToP decides what each new entry starts from."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor
 
 from coen import equations
-from coen.data.loader import prefetched
-from coen.embeddings.bank import FOLDS, number_labels
+from coen.embeddings.bank import EmbeddingBank, number_labels
 from coen.embeddings.holdout import TOP_FOLD, group_near_duplicates, held_out
 from coen.embeddings.vectors import class_means
-from coen.heads.linear import fit_linear_head
+from coen.heads.fitting import fit_pool
+from coen.heads.moments import PoolMoments
+from coen.progress import Progress
 from coen.published.method import EncodedTask
 from coen.published.state import Parameters
 from coen.recipes import dualprompt
@@ -59,13 +62,13 @@ class CoenPaper(dualprompt.DualPrompt):
 
         def losses(prompt: Tensor) -> Tensor:
             shared, picked, parts = parameters["shared"].to(device), prompt[None].to(device), []
-            for pixels in prefetched(task.decode, map(task.read, sample), self.settings.batch_size):
-                parts.append(self.prompted(shared, picked, pixels).cpu())
-                task.progress.advance("checking ToP", len(pixels))
-            features, rows = torch.cat(parts), (~held).nonzero()[:, 0]
-            head = fit_linear_head(
-                features[rows], targets[rows], groups[rows] % FOLDS, ~held[rows]
-            ).head
+            for batch in self.backbone.decode_batches((x, task.read(x)) for x in sample):
+                parts.append(self.prompted(shared, picked, batch.pixels).cpu())
+                task.progress.advance("checking ToP", batch.attempted)
+            features = torch.cat(parts)
+            bank = EmbeddingBank.of(sample, torch.zeros_like(groups), features, features)
+            fitted = replace(bank, groups=groups)[~held]
+            head = fit_pool(PoolMoments.of(fitted, Progress()), fitted, {}).whole.pool.router
             return F.cross_entropy(head.scores(features[held]), targets[held], reduction="none")
 
         pool = losses(parameters["prompts"][matched])

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from coen.errors import DamagedStoreError
+from coen.store.records import Files
 from coen.store.storage import Storage
 
 
@@ -29,9 +31,8 @@ class Blobs:
             )
         return data
 
-    def named(self, digests: Mapping[str, str]) -> Mapping[str, bytes]:
-        """Files by name, each read when it is asked for."""
-        return _Named(self, digests)
+    def named(self, digests: Mapping[str, str]) -> StoredFiles:
+        return StoredFiles(self, digests)
 
     def digests(self) -> set[str]:
         return set(self._storage.files(self._prefix))
@@ -40,16 +41,48 @@ class Blobs:
         self._storage.delete(f"{self._prefix}/{digest}")
 
 
-class _Named(Mapping[str, bytes]):
-    def __init__(self, blobs: Blobs, digests: Mapping[str, str]) -> None:
-        self._blobs = blobs
-        self._digests = digests
+class StoredFiles(Mapping[str, bytes]):
+    """Files by name. One that the store has is held as its digest, and read when asked for."""
+
+    def __init__(self, blobs: Blobs, contents: Mapping[str, str | bytes]) -> None:
+        self.blobs = blobs
+        self.contents = contents
 
     def __getitem__(self, name: str) -> bytes:
-        return self._blobs.read(self._digests[name])
+        content = self.contents[name]
+        return self.blobs.read(content) if isinstance(content, str) else content
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.contents
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._digests)
+        return iter(self.contents)
 
     def __len__(self) -> int:
-        return len(self._digests)
+        return len(self.contents)
+
+
+class Unchanged(NamedTuple):
+    """Stands for a file of the parent version, by its name there."""
+
+    name: str
+
+
+def derive(parent: Files, files: Mapping[str, bytes | Unchanged]) -> Files:
+    """Returns `files`, of which the unchanged ones are neither read nor written again."""
+    if not isinstance(parent, StoredFiles):
+        return {name: x if isinstance(x, bytes) else parent[x.name] for name, x in files.items()}
+    own = {
+        name: x if isinstance(x, bytes) else parent.contents[x.name] for name, x in files.items()
+    }
+    return StoredFiles(parent.blobs, own)
+
+
+def stored_digest(files: Files, name: str) -> str | None:
+    """Returns a file's digest if the store already has the file."""
+    content = files.contents[name] if isinstance(files, StoredFiles) else None
+    return content if isinstance(content, str) else None
+
+
+def digest_of(files: Files, name: str) -> str:
+    return stored_digest(files, name) or hashlib.sha256(files[name]).hexdigest()

@@ -1,12 +1,18 @@
 """The records of which images a version holds, and which it has dropped."""
 
 import hashlib
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from cachetools import LRUCache, cached
+
+from coen.store.blobs import digest_of
 from coen.store.records import Files, Record
 
+CACHED_EXAMPLES = 500_000
+"""Versions share most of their shards, so a process reads each once."""
 _DROPPED = "dropped.json"
 
 
@@ -32,15 +38,25 @@ def example_files(examples: Sequence[Example]) -> dict[str, bytes]:
     by_task = defaultdict(list)
     for example in examples:
         by_task[example.task].append(example)
-    return {f"memory/{task}.json": _Shard(examples=own).to_bytes() for task, own in by_task.items()}
+    return {f"memory/{task}.json": shard_bytes(own) for task, own in by_task.items()}
+
+
+def shard_bytes(examples: list[Example]) -> bytes:
+    return _Shard(examples=examples).to_bytes()
 
 
 def read_examples(files: Files) -> list[Example]:
-    return [example for name in shard_names(files) for example in read_shard(files[name])]
+    return [example for name in shard_names(files) for example in read_shard(files, name)]
 
 
-def read_shard(data: bytes) -> list[Example]:
-    return _Shard.from_bytes(data).examples
+@cached(LRUCache(CACHED_EXAMPLES, len), key=digest_of, lock=threading.Lock())
+def read_shard(files: Files, name: str) -> Sequence[Example]:
+    return _Shard.from_bytes(files[name]).examples
+
+
+@cached(LRUCache(CACHED_EXAMPLES, len), key=digest_of, lock=threading.Lock())
+def shard_fingerprints(files: Files, name: str) -> frozenset[str]:
+    return frozenset(map(fingerprint, read_shard(files, name)))
 
 
 def shard_names(names: Iterable[str]) -> list[str]:

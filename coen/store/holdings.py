@@ -1,10 +1,10 @@
 """Which images the versions hold: listing them, comparing them, and finding dropped ones."""
 
 from collections.abc import Set
-from functools import cache
 
 from coen.data.labels import normalised
-from coen.store.examples import Example, fingerprint, read_examples, read_shard, shard_names
+from coen.store.examples import Example, read_examples, shard_fingerprints, shard_names
+from coen.store.records import Files
 from coen.store.versions import Versions
 from coen_schema.history import Diff, LabelDiff
 
@@ -39,12 +39,8 @@ def compare(versions: Versions, a: int, b: int) -> Diff:
 
 
 def versions_holding(versions: Versions, fingerprints: Set[str]) -> list[int]:
-    @cache  # Versions share most of their shards.
-    def holds(digest: str) -> bool:
-        return any(fingerprint(x) in fingerprints for x in read_shard(versions.blobs.read(digest)))
+    def holds(files: Files) -> bool:
+        return any(fingerprints & shard_fingerprints(files, name) for name in shard_names(files))
 
-    return [
-        manifest.version
-        for manifest in (versions.manifests() if fingerprints else ())
-        if any(holds(manifest.files[name]) for name in shard_names(manifest.files))
-    ]
+    manifests = versions.manifests() if fingerprints else ()
+    return [manifest.version for manifest in manifests if holds(versions.files(manifest))]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 
 from coen.errors import ConflictError, DamagedStoreError, InvalidInputError, NotFoundError
-from coen.store.blobs import Blobs
+from coen.store.blobs import Blobs, stored_digest
 from coen.store.records import Action, Draft, Manifest, Pointer, Registration, Stamp, Tag
 from coen.store.storage import Storage
 
@@ -115,16 +115,20 @@ class Versions:
     def add(
         self, draft: Draft, files: Mapping[str, bytes], base: Pointer | None, actor: str | None
     ) -> Manifest:
-        """Saves a version under the next number, without activating it. A task saves only one."""
+        """Saves a version under the next number, without activating it. A task saves only one.
+
+        Files that are already stored must be those of `base`, which keeps them from being swept.
+        """
         try:
             # Most of the writing happens before the lock, so that a rollback need not wait for it.
-            digests = {name: self.blobs.write(data) for name, data in files.items()}
+            written = {x: self.blobs.write(files[x]) for x in files if not stored_digest(files, x)}
+            digests = {name: stored_digest(files, name) or written[name] for name in files}
             with self.lock():
                 for registration in self.registrations(after=base.version if base else 0):
                     if registration.task == draft.task:
                         return self.manifest(registration)
                 present = self.blobs.digests()  # A prune may have swept some away meanwhile.
-                for name in (name for name, digest in digests.items() if digest not in present):
+                for name in (name for name, digest in written.items() if digest not in present):
                     self.blobs.write(files[name])
                 return self._register(draft, digests, base, actor)
         except OSError, NotFoundError:

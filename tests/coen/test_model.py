@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.harness import Labelled
 from coen import Model
-from coen.embeddings.bank import EmbeddingBank
+from coen.embeddings.shards import StoredBank
 from coen.errors import ConflictError, InvalidInputError, NotFoundError
 from coen.heads.pool import Pool
 from tests.samples import accuracy, as_files, data_of, digits, hurried, patches, write_folder
@@ -15,7 +15,7 @@ SCENES = ["sky", "pagoda", "trees", "petals"]
 
 
 def bank_of(model):
-    return EmbeddingBank.from_files(model.store.files(model.store.version(None)))
+    return StoredBank.from_files(model.store.files(model.store.version(None))).bank
 
 
 def entry_labels(model):

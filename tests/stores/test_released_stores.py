@@ -6,13 +6,12 @@ import pytest
 
 from benchmarks.harness import as_tar
 from coen import Backbone, Model
-from coen.heads import kernel
 from coen.store import open_storage
 from coen_serving.http.keys import read_keys
 from coen_serving.workspace import Workspace
 from tests.samples import TINY
 from tests.stores.write import stripes
-from tests.stores.write_models import KERNEL_IMAGES, PROBES
+from tests.stores.write_models import PROBES
 from tests.working import drain_queue
 
 
@@ -39,8 +38,7 @@ def test_a_released_store_opens_whole_and_goes_on(name, tmp_path, backbone):
 
 @pytest.mark.parametrize("recipe", ["coen", "dualprompt"])
 @pytest.mark.parametrize("name", ["format-1-models.zip"])
-def test_released_models_and_exports_answer_alike_and_learn_on(name, recipe, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernel, "MIN_IMAGES", KERNEL_IMAGES)
+def test_released_models_and_exports_answer_alike_and_learn_on(name, recipe, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name(name), tmp_path)
     exact = Backbone(TINY, device="cpu", precision="float32")
     stored, imported = (Model(tmp_path / "store", x, backbone=exact) for x in (recipe, "imported"))
@@ -59,4 +57,4 @@ def test_released_models_and_exports_answer_alike_and_learn_on(name, recipe, tmp
         assert after.labels == sorted([*before.labels, "20°", "135°"])
         if recipe == "coen":
             assert model.classify(PROBES[0])[0].label == "odd"
-            assert after.files["experts/1.safetensors"] == before.files["experts/1.safetensors"]
+            assert "experts/1.json" not in after.files

@@ -11,17 +11,13 @@ from pathlib import Path
 
 from benchmarks.harness import as_tar
 from coen import Backbone, Model
-from coen.heads import kernel
 from tests.samples import TINY
 from tests.stores.write import stripes
 
-KERNEL_IMAGES = 50
-"""In place of the real threshold, to keep the file small."""
 PROBES = [image.data for image in stripes([0, 45, 90], 1, start=35)]
 
 
 def main(target, folder):
-    kernel.MIN_IMAGES = KERNEL_IMAGES
     backbone, answers = Backbone(TINY, precision="float32"), {}
     for recipe, images in (("coen", 30), ("dualprompt", 3)):
         model = Model(folder / "store", recipe, backbone=backbone)

@@ -14,7 +14,7 @@ from coen_client import DEFAULT_URL, Client, ClientError, wire
 from coen_serving import KEY_VARIABLE
 from coen_serving.cli import display
 from coen_serving.cli.options import AsJson
-from coen_serving.cli.terminal import say, show
+from coen_serving.cli.terminal import progress_bar, say, show
 
 
 def connect(url: str, model: str) -> Client:
@@ -28,6 +28,23 @@ class Connection:
 
     def show[T](self, result: T, for_people: Callable[[T], None]) -> None:
         show(result, self.as_json, for_people)
+
+    def follow(self, waiting: Callable[..., wire.Task], activate: bool) -> None:
+        """Calls `waiting(on_progress=…)` under a progress bar, and concludes. Ctrl-C cancels."""
+        seen: list[wire.Task] = []
+        with progress_bar() as update:
+
+            def on_progress(task: wire.Task) -> None:
+                seen[:] = [task]
+                update(task)
+
+            try:
+                ended = waiting(on_progress=on_progress)
+            except KeyboardInterrupt:
+                if not seen:
+                    raise
+                ended = self.client.cancel(seen[0].id)
+        self.conclude(ended, activate)
 
     def conclude(self, task: wire.Task, activate: bool) -> None:
         """Shows an ended task. Raises if it failed, or is not live though it was meant to be."""

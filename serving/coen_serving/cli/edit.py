@@ -1,6 +1,7 @@
 """Commands that undo, change or remove what was learnt."""
 
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -35,7 +36,7 @@ def apply(
     activate: Activate = True,
 ) -> None:
     """Add a held or rolled-back task to the active version, without its images."""
-    server.conclude(server.client.edit(apply_tasks=[task], activate=activate), activate)
+    _edit(server, activate, apply_tasks=[task])
 
 
 @app.command()
@@ -47,21 +48,21 @@ def relabel(
     activate: Activate = True,
 ) -> None:
     """Give a taught image another label."""
-    server.conclude(server.client.edit(relabel={image: label}, activate=activate), activate)
+    _edit(server, activate, relabel={image: label})
 
 
 @app.command()
 @connected
 def rename(server: Connection, label: str, new_name: str, activate: Activate = True) -> None:
     """Rename a label."""
-    server.conclude(server.client.edit(rename={label: new_name}, activate=activate), activate)
+    _edit(server, activate, rename={label: new_name})
 
 
 @app.command()
 @connected
 def merge(server: Connection, label: str, into: str, activate: Activate = True) -> None:
     """Move all of one label's images into another label."""
-    server.conclude(server.client.edit(merge={label: into}, activate=activate), activate)
+    _edit(server, activate, merge={label: into})
 
 
 @app.command()
@@ -76,10 +77,7 @@ def drop(
     """Forget images, labels or tasks. Each option can be repeated."""
     if not (image or label or task):
         raise typer.BadParameter("Give --image, --label or --task.")
-    ended = server.client.edit(
-        drop_images=image, drop_labels=label, drop_tasks=[*(task or ())], activate=activate
-    )
-    server.conclude(ended, activate)
+    _edit(server, activate, drop_images=image, drop_labels=label, drop_tasks=task)
 
 
 @app.command()
@@ -113,6 +111,10 @@ def delete(
         typer.confirm(f"Remove the model {model!r} for good?", abort=True, err=True)
     removed = wire.Removed(versions=server.client.delete())
     server.show(removed, lambda _: say(f"Removed the model {model}."))
+
+
+def _edit(server: Connection, activate: bool, **changes: Any) -> None:
+    server.follow(partial(server.client.edit, **changes, activate=activate), activate)
 
 
 def _remove(server: Connection, numbers: list[int], yes: bool) -> None:

@@ -1,15 +1,17 @@
 """Commands that bring a model something new."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from coen_client import wire
 from coen_serving.cli import display
 from coen_serving.cli.connection import Connection, connected
 from coen_serving.cli.options import Activate, LabelledPath, Version
-from coen_serving.cli.terminal import progress_bar, say
+from coen_serving.cli.terminal import say
 
 app = typer.Typer()
 
@@ -26,13 +28,14 @@ def learn(
     activate: Activate = True,
 ) -> None:
     """Teach labelled images, and wait until the new version is live. Ctrl-C cancels."""
-    with progress_bar() as on_progress:
-        task = server.client.submit(path, recipe=recipe, replace=replace, activate=activate)
-        try:
-            task = server.client.wait(task.id, on_progress=on_progress)
-        except KeyboardInterrupt:
-            task = server.client.cancel(task.id)
-    server.conclude(task, activate)
+
+    def learning(on_progress: Callable[[wire.Task], None]) -> wire.Task:
+        on_progress(
+            task := server.client.submit(path, recipe=recipe, replace=replace, activate=activate)
+        )
+        return server.client.wait(task.id, on_progress=on_progress)
+
+    server.follow(learning, activate)
 
 
 @app.command()

@@ -1,58 +1,71 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import tensor
 
-from coen.embeddings.bank import FOLDS
-from coen.heads.linear import fit_linear_head, lda
+from coen.heads.fitting import fit_heads
+from coen.heads.linear import SMALL_CLASS_GAIN, fit_whitening, whitened_cosine
+from coen.heads.moments import PoolMoments
+from coen.progress import Progress
+from tests.points import answers, bank, fitted, points
+
+LABELS = [f"{n:02}" for n in range(20)]
 
 
-def fit(features, targets):
-    folds = torch.arange(len(targets)) % FOLDS
-    return fit_linear_head(features, targets, folds, torch.ones(len(targets), dtype=torch.bool))
+def judged(files, labels=LABELS):
+    """Returns whether each new point is labelled right, and how surely: `[labels, points]`."""
+    x = torch.cat([points(label, 100, "unseen") for label in labels])
+    confidences, guesses = answers(files, x)[0].view(len(labels), 100, -1).max(2)
+    return (guesses == tensor([[LABELS.index(x)] for x in labels])).float(), confidences
 
 
-def test_lda_on_paper():
+def test_the_whitened_cosine_on_paper():
     # The features (0.6, ±0.8) and (−1, 0), which leave 1 degree of freedom.
-    head = lda(tensor([[0.6, 0.0], [-1.0, 0.0]]), tensor([2, 1]), tensor([0, 1.28]).diag())
+    counts, sums = tensor([2.0, 1]), tensor([[1.2, 0], [-1, 0]])
+    whitening = fit_whitening(counts, sums, tensor([1.72, 1.28]).diag(), torch.float32)
     # With the prior, Σ = diag(0.3, 1.58) / 3, so S = diag(0.62, 1.26) / 3.
-    precision, seen = 3 / 0.62, 1.28 * 3 / 1.26
-    noise = seen / (1 - seen / 6)
-    assert head.weight.flatten().tolist() == pytest.approx([0.6 * precision, 0, -precision, 0])
-    assert head.bias.tolist() == pytest.approx(
-        [noise / 4 - 0.36 * precision / 2, noise / 2 - precision / 2], abs=1e-5
-    )
+    torch.testing.assert_close(whitening.factor**2, tensor([0.62, 1.26]).diag() / 3)
+    assert whitening.centre.tolist() == pytest.approx([-0.4 / 3, 0])
+    assert whitening.noise == pytest.approx((seen := 1.28 * 3 / 1.26) / (1 - seen / 6))
+
+    # Both means lie on the first axis, and nearer the centre than the noise reaches.
+    scores = whitened_cosine(counts, sums, whitening).head.scores(tensor([[1.0, 0]]))[0]
+    assert scores[0] > 0
+    assert scores[0] / scores[1] == pytest.approx(-((1.5 / 2) ** SMALL_CLASS_GAIN))
 
 
 def test_the_head_without_a_fold_is_the_head_of_the_other_images():
-    features = torch.randn(60, 8, generator=torch.Generator().manual_seed(0))
-    targets, rest = torch.arange(60) % 3, torch.arange(60) % FOLDS != 2
-    subtracted, refitted = (
-        fit(features, targets).out_of_fold[2],
-        fit(features[rest], targets[rest]).head,
+    images = bank({"a": 20, "b": 20, "c": 7})
+    whole, rest = (
+        fit_heads(PoolMoments.of(x, Progress()).router).heads
+        for x in (images, images[images.folds != 2])
     )
-    inverse_temperature = subtracted.weight.norm() / refitted.weight.norm()
-    expected = inverse_temperature * refitted.scores(features)
-    assert torch.allclose(subtracted.scores(features).double(), expected, 1e-3, 1e-5)
+    subtracted, refitted = (x.head.scores(images.queries).float() for x in (whole[3], rest[0]))
+    torch.testing.assert_close(subtracted, refitted, atol=1e-3, rtol=0)
 
 
-def test_one_image_a_class_is_enough():
-    features = torch.eye(3)
-    probabilities = fit(features, tensor([0, 1, 2])).head.probabilities(features)
-    assert probabilities.argmax(1).tolist() == [0, 1, 2]
-    assert probabilities.isfinite().all()
+def test_labels_of_one_image_take_few_images_of_old_labels_and_most_of_their_own():
+    old, new = LABELS[:15], LABELS[15:]
+    before = fitted(bank(dict.fromkeys(old, 50)))
+    after = fitted(bank(dict.fromkeys(new, 1)), before)
+    assert judged(before, old)[0].mean() - judged(after, old)[0].mean() < 0.02
+    assert judged(after, new)[0].mean() > 0.5
 
 
-@pytest.mark.parametrize(("few", "many"), [(1, 5), (5, 500)])
-def test_a_small_class_is_not_drowned_by_a_large_one(few, many):
-    generator = torch.Generator().manual_seed(0)
-    prototypes = 0.6 * torch.randn(20, 128, generator=generator)
+def test_a_small_label_is_not_drowned_by_a_large_one():
+    right, _ = judged(fitted(bank(dict(zip(LABELS, [5, 90] * 10, strict=True)))))
+    assert right[::2].mean() > right[1::2].mean() - 0.1 > 0.8
 
-    def draw(counts):
-        targets = torch.arange(20).repeat_interleave(tensor(counts))
-        return prototypes[targets] + torch.randn(len(targets), 128, generator=generator), targets
 
-    head = fit(*draw([few, many] * 10)).head
-    features, targets = draw([100] * 20)
-    guesses = head.scores(features).argmax(1)
-    assert (guesses % 2 == 0).float().mean() == pytest.approx(0.5, abs=0.1)
-    assert (guesses == targets).float().mean() > 0.7
+@pytest.mark.parametrize("images", [1, 3, 30])
+def test_confidence_is_near_accuracy(images):
+    right, confidences = judged(fitted(bank(dict.fromkeys(LABELS, images))))
+    assert confidences.mean() == pytest.approx(float(right.mean()), abs=0.15)
+
+
+def test_labels_with_the_very_same_image_share_it():
+    images = bank({"a": 1, "b": 1})
+    twins = images.of(images.examples, images.entries, *[images.queries[[0, 0]]] * 2)
+    probabilities, familiarity = answers(fitted(twins), F.pad(twins.queries, (0, 0, 0, 1)))
+    assert probabilities.flatten().tolist() == pytest.approx([0.5] * 6)
+    assert familiarity.isfinite().all()

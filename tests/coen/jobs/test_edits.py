@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.harness import Labelled
 from coen import Edit, Model
-from coen.embeddings.bank import EmbeddingBank
+from coen.embeddings.shards import StoredBank
 from coen.errors import ConflictError, InvalidInputError, NotFoundError
 from tests.samples import data_of, digits, hurried, patches
 
@@ -101,7 +101,7 @@ def test_a_bad_edit_changes_nothing(model, edit, error):
 
 def test_a_purge_leaves_no_trace_and_frees_nothing_in_use(model, teach, tmp_path, backbone):
     (secret,) = [image for image in model.images() if "photo-23" in image.name]
-    bank = EmbeddingBank.from_files(model.store.files(model.store.version(None)))
+    bank = StoredBank.from_files(model.store.files(model.store.version(None))).bank
     embedding = bank.queries[bank.examples.index(secret)].numpy().tobytes()
     traces = [secret.sha256.encode(), b"photo-23", embedding]
     model.edit(Edit(drop_images=[secret.sha256]))
@@ -152,3 +152,16 @@ def test_an_export_answers_alike_elsewhere_and_goes_on_learning(model, storage, 
     bundle.write_bytes(data[:9000] + bytes([data[9000] ^ 1]) + data[9001:])
     with pytest.raises(InvalidInputError, match="not a whole version"):
         other.import_version(bundle)
+
+
+def test_an_edit_shows_its_progress_and_can_be_cancelled(model):
+    stages = []
+
+    def cancel_at_the_check(stage, share):
+        stages.append(stage)
+        if stage == "checking the version":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        model.edit(Edit(drop_labels=["2"]), on_progress=cancel_at_the_check)
+    assert (stages[0], len(model.versions())) == ("fitting heads", 2)

@@ -1,0 +1,58 @@
+"""How like the taught images a query is, which decides `unknown`."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from coen.embeddings.vectors import l2_normalize
+from coen.heads.pool import Pool, RouterOutput
+
+RIVAL_SHARE = 0.4
+"""Of the next label's score, taken off: an untaught class is about as like several taught ones."""
+FALSE_ALARMS = 0.05
+MAX_MEDIAN_SHARE = 0.55
+"""Bounds the threshold. Photos of one scene are more alike than new ones will be to them."""
+MIN_IMAGES = 5
+MIN_ENTRY_IMAGES = 20
+"""An entry with fewer held-out images takes the threshold of the whole model."""
+UNKNOWN_BELOW = 0.5
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    prototypes: Tensor
+    """Each label's mean query, at unit length: `[labels, width]`."""
+    scales: Tensor | None
+    """For each class of the router. A version of format 1 has none, and goes by cosine alone."""
+    unknown_below: float = -1
+
+    def cosines(self, queries: Tensor) -> Tensor:
+        return l2_normalize(queries, self.prototypes.dtype) @ self.prototypes.T
+
+    def scores(self, pool: Pool, routed: RouterOutput, cosines: Tensor) -> Tensor:
+        """Returns r / (1 + r), where r = (best score − rival's share) · scale · √cosine.
+
+        The router's scores tell near classes apart, and the cosine catches other domains.
+        """
+        nearest = cosines.amax(1)
+        if self.scales is None:
+            return nearest
+        best, classes = routed.scores.max(1)
+        is_rival = pool.pair_labels != pool.pair_labels[classes, None]
+        lead = best - RIVAL_SHARE * routed.scores.where(is_rival, 0).amax(1).clamp(min=0)
+        ratio = lead.clamp(min=0) * self.scales[classes] * nearest.clamp(min=0).sqrt()
+        return ratio / (1 + ratio)
+
+    def calibrated(self, pool: Pool, held_out: Tensor, entries: Tensor) -> Familiarity:
+        """Puts each entry's threshold at `UNKNOWN_BELOW`, given its held-out images' scores."""
+        if self.scales is None or len(held_out) < MIN_IMAGES:
+            return self
+        ratios, thresholds = held_out / (1 - held_out), []
+        for entry in pool.entries:
+            own = ratios[entries == entry.id]
+            own = own if len(own) >= MIN_ENTRY_IMAGES else ratios
+            threshold = min(own.quantile(FALSE_ALARMS), MAX_MEDIAN_SHARE * own.median())
+            thresholds += [max(float(threshold), 1e-3)] * len(entry.labels)
+        scales = self.scales / torch.tensor(thresholds)
+        return replace(self, scales=scales, unknown_below=UNKNOWN_BELOW)
