@@ -15,8 +15,3 @@ def class_means(features: Tensor, targets: Tensor) -> Tensor:
     counts = targets.bincount()
     sums = features.new_zeros(len(counts), features.shape[1]).index_add(0, targets, features)
     return sums / counts[:, None]
-
-
-def gram(x: Tensor) -> Tensor:
-    """Returns xᵀx. NumPy sees that the product is symmetric, and does half the work."""
-    return torch.from_numpy((array := x.numpy()).T @ array)

@@ -8,12 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coen.embeddings.vectors import gram, l2_normalize
+from coen.embeddings.vectors import l2_normalize
 
 # One image a class has no spread, so the covariance starts from a prior of a few images that
 # scatter this far (mean squared distance) around their class.
 PRIOR_SPREAD = 0.3
 PRIOR_IMAGES = 2
+SHRINKAGE = (0.1, 0.5)
+SHRINKAGE_IMAGES = 2000
+"""The identity's share of the covariance is this over the images, within those bounds."""
 SMALL_CLASS_GAIN = 0.4
 """Higher favours labels of few images, at the cost of their neighbours."""
 MIN_SIGNAL_SHARE = 0.3
@@ -67,19 +70,23 @@ class Whitening(NamedTuple):
 
 
 def fit_whitening(counts: Tensor, sums: Tensor, products: Tensor, dtype: torch.dtype) -> Whitening:
-    """Takes the moments of unit vectors. The covariance is shrunk halfway to the identity."""
-    scatter = (products - gram(sums / counts.clamp(min=1).sqrt()[:, None])).to(dtype)
+    """Takes the moments of unit vectors. The covariance is shrunk towards the identity."""
+    means = sums / counts.clamp(min=1)[:, None]
+    scatter = products.addmm(means.T, sums, alpha=-1).to(dtype)
     width, dof = len(scatter), int((counts - 1).clamp(min=0).sum())
-    shrunk = scatter / (2 * (dof + PRIOR_IMAGES))
-    prior = PRIOR_IMAGES * PRIOR_SPREAD / width / (dof + PRIOR_IMAGES)
-    shrunk.diagonal().add_(shrunk.diagonal().mean() + prior)
-    factor = torch.linalg.cholesky(shrunk)
+    least, most = SHRINKAGE
+    shrinkage = min(max(SHRINKAGE_IMAGES / max(dof, 1), least), most)
+    weight = (1 - shrinkage) / (dof + PRIOR_IMAGES)
+    spread = shrinkage * float(scatter.trace()) + PRIOR_IMAGES * PRIOR_SPREAD
+    ridge, identity = spread / width / (dof + PRIOR_IMAGES), torch.eye(width, dtype=dtype)
+    factor = torch.linalg.cholesky(scatter.mul_(weight).add_(identity, alpha=ridge))
+    inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
     # The covariance was fitted to these very images, so they lie too near, by far when they are
     # few. Sherman–Morrison gives their distance as if each had been left out.
-    seen = float((torch.cholesky_inverse(factor) * scatter).sum()) / max(dof, 1)
-    noise = max(0, seen / (1 - seen / (2 * (dof + PRIOR_IMAGES))))
+    leverage = float((1 - ridge * inverse.square_().sum(0)).sum()) / max(dof, 1)
+    noise = max(0, leverage / (1 - leverage) / weight)
     # The origin counts as one more class. Else two classes would be opposites, and one be nowhere.
-    centre = (sums / counts.clamp(min=1)[:, None]).sum(0) / ((counts > 0).sum() + 1)
+    centre = means.sum(0) / ((counts > 0).sum() + 1)
     return Whitening(centre.to(dtype), factor, noise)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from coen.embeddings.bank import FOLDS, EmbeddingBank
 from coen.embeddings.table import Column
-from coen.embeddings.vectors import gram, l2_normalize
+from coen.embeddings.vectors import l2_normalize
 from coen.progress import Progress
 
 type Class = tuple[int, str]
@@ -57,7 +57,7 @@ class Moments:
                     x = x.mul_(_GRID).round_().div_(_GRID)
                     counts[fold] += sign * targets[rows].bincount(minlength=len(classes))
                     sums[fold].index_add_(0, targets[rows], x, alpha=sign)
-                    products[fold].add_(gram(x), alpha=sign)
+                    products[fold].addmm_(x.T, x, alpha=sign)
                     progress.advance("fitting heads", len(rows) / _ROWS_AT_ONCE)
 
         if len(kept := counts.sum(0).nonzero()[:, 0]) < len(classes):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from coen.heads.kernel import KernelHead
 from coen.heads.linear import LinearHead
+from coen.heads.subspaces import SubspaceHead
 from coen.store.records import Files, Record
 
 ENTRIES_RUN = 2
@@ -28,13 +29,11 @@ class Entry:
     prompt: Tensor | None
     labels: list[str]
     head: LinearHead
-    kernel_head: KernelHead | None = None
+    second_head: SubspaceHead | KernelHead | None = None
 
     def probabilities(self, features: Tensor) -> Tensor:
-        linear = self.head.probabilities(features)
-        return (
-            self.kernel_head.refined(linear, self.labels, features) if self.kernel_head else linear
-        )
+        linear, second = self.head.probabilities(features), self.second_head
+        return second.refined(linear, self.labels, features) if second else linear
 
 
 class RouterOutput(NamedTuple):
@@ -112,6 +111,8 @@ class Pool:
             files[f"heads/{entry.id}.safetensors"] = entry.head.to_bytes()
             if entry.prompt is not None:
                 files[f"prompts/{entry.id}.safetensors"] = _pack(entry.prompt)
+            if isinstance(entry.second_head, SubspaceHead):
+                files |= entry.second_head.to_files(entry.id)
         return files
 
     @staticmethod
@@ -124,7 +125,8 @@ class Pool:
                 _unpack(files[f"prompts/{record.id}.safetensors"]) if record.has_prompt else None,
                 record.labels,
                 LinearHead.from_bytes(files[f"heads/{record.id}.safetensors"]),
-                KernelHead.from_files(files, record.id),
+                SubspaceHead.from_files(files, record.id)
+                or KernelHead.from_files(files, record.id),
             )
             for record, key in zip(records, _unpack(files["keys.safetensors"]), strict=True)
         ]

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cachetools import LRUCache
 
+from coen.embeddings.bank import EmbeddingBank
 from coen.embeddings.holdout import stable_sample
 from coen.embeddings.shards import bank_digests
 from coen.evaluation.assessment import assess
@@ -15,6 +16,7 @@ from coen.heads.fitting import fit_pool
 from coen.heads.moments import PoolMoments
 from coen.heads.overrides import Overrides
 from coen.heads.predictor import PoolPredictor
+from coen.heads.subspace_fitting import unchanged_subspaces, with_subspaces
 from coen.learning.state import ModelState, StoredState
 from coen.progress import Progress
 from coen.recipe import FitResult
@@ -46,11 +48,12 @@ def refit(state: ModelState, parent: StoredState, progress: Progress) -> FitResu
 
     sample = stable_sample(bank, SAMPLE_SIZE)
     fit = fit_pool(moments, bank[sample], state.prompts)
+    known = unchanged_subspaces(parent.pool, EmbeddingBank.join([added, removed]))
+    pool = with_subspaces(fit, bank, known, progress)
     progress.advance("checking the version")
     judged = sample | is_new | doubted_before(parent.files, bank)
     checked = cross_validate(fit, bank, judged)
     held_out = checked[sample[judged] & checked.evaluable]
-    pool = fit.whole.pool
     familiarity = fit.whole.familiarity.calibrated(pool, held_out.familiarity, held_out.entries)
 
     gone = removed[~removed.among(added.examples)]

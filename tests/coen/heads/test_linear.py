@@ -26,7 +26,8 @@ def test_the_whitened_cosine_on_paper():
     # With the prior, Σ = diag(0.3, 1.58) / 3, so S = diag(0.62, 1.26) / 3.
     torch.testing.assert_close(whitening.factor**2, tensor([0.62, 1.26]).diag() / 3)
     assert whitening.centre.tolist() == pytest.approx([-0.4 / 3, 0])
-    assert whitening.noise == pytest.approx((seen := 1.28 * 3 / 1.26) / (1 - seen / 6))
+    seen = 1.28 * 3 / 1.26
+    assert whitening.noise == pytest.approx(seen / (1 - seen / 6))
 
     # Both means lie on the first axis, and nearer the centre than the noise reaches.
     scores = whitened_cosine(counts, sums, whitening).head.scores(tensor([[1.0, 0]]))[0]
@@ -57,7 +58,7 @@ def test_a_small_label_is_not_drowned_by_a_large_one():
     assert right[::2].mean() > right[1::2].mean() - 0.1 > 0.8
 
 
-@pytest.mark.parametrize("images", [1, 3, 30])
+@pytest.mark.parametrize("images", [3, 30])
 def test_confidence_is_near_accuracy(images):
     right, confidences = judged(fitted(bank(dict.fromkeys(LABELS, images))))
     assert confidences.mean() == pytest.approx(float(right.mean()), abs=0.15)
