@@ -104,7 +104,8 @@ def _classify(
     for fold in folds.unique().tolist():
         fitted = fit.out_of_fold[fold]
         for rows in (folds == fold).nonzero()[:, 0].split(_ROWS_AT_ONCE):
-            queries, features = map(images.embeddings[rows].gather, ("queries", "features"))
+            own = images.embeddings[rows]
+            queries, features = own.gather("queries"), own.gather("features")
             routed = fitted.pool.route(queries)
             p = fitted.pool.mix(routed, chosen[rows], features[:, None])
             yield rows, fitted, queries, routed, p

@@ -13,18 +13,12 @@ from torch import Tensor
 from coen.embeddings.bank import FOLDS, EmbeddingBank
 from coen.embeddings.table import Column
 from coen.heads.familiarity import Familiarity
-from coen.heads.linear import LinearFit, Whitening, fit_whitening, whitened_cosine
+from coen.heads.linear import LinearFit, whitened_cosine
 from coen.heads.moments import Moments, PoolMoments, classes_of
 from coen.heads.pool import Entry, Pool, Prompts
 
 _TEMPERATURE_IMAGES = 1000
 """From each fold."""
-
-
-class HeadFits(NamedTuple):
-    whitening: Whitening
-    heads: list[LinearFit]
-    """The head of all images in fp64, and then in fp32 that of all but each fold."""
 
 
 class Fitted(NamedTuple):
@@ -66,30 +60,31 @@ def fit_pool(moments: PoolMoments, sample: EmbeddingBank, prompts: Prompts) -> P
     return PoolFit(fitted[0], fitted[1:])
 
 
-_fits: WeakKeyDictionary[Moments, HeadFits] = WeakKeyDictionary()
+_fits: WeakKeyDictionary[Moments, list[LinearFit]] = WeakKeyDictionary()
 
 
-def fit_heads(moments: Moments) -> HeadFits:
-    """Remembers its results while the moments live, so an unchanged entry costs nothing."""
+def fit_heads(moments: Moments) -> list[LinearFit]:
+    """Returns the head of all images in fp64, and then in fp32 that of all but each fold.
+
+    It remembers them while the moments live, so an unchanged entry costs nothing.
+    """
     if moments not in _fits:
         parts = map(_whole_and_out_of_fold, (moments.counts, moments.sums, moments.products))
-        whole, *others = zip(*parts, strict=True)
-        whitening = fit_whitening(*whole, torch.float64)
-        heads = [whitened_cosine(*whole[:2], whitening)]
+        (all_counts, all_sums, products), *others = zip(*parts, strict=True)
+        heads = [whitened_cosine(all_counts, all_sums, products, torch.float64)]
         for counts, sums, products in others:
             # With nothing in the fold or nothing outside it, the head judges no image.
-            if 0 < counts.sum() < whole[0].sum():
-                own = fit_whitening(counts, sums, products, torch.float32)
-                heads.append(whitened_cosine(counts, sums, own))
+            if 0 < counts.sum() < all_counts.sum():
+                heads.append(whitened_cosine(counts, sums, products, torch.float32))
             else:
                 heads.append(heads[0])
-        _fits[moments] = HeadFits(whitening, heads)
+        _fits[moments] = heads
     return _fits[moments]
 
 
 def calibrated_heads(moments: Moments, images: EmbeddingBank, column: Column) -> list[LinearFit]:
     """Returns the heads at the temperature that cross-validation on `images` finds best."""
-    heads, place = fit_heads(moments).heads, {key: n for n, key in enumerate(moments.classes)}
+    heads, place = fit_heads(moments), {key: n for n, key in enumerate(moments.classes)}
     targets = torch.tensor([place[key] for key in classes_of(images)], dtype=torch.long)
     elsewhere = moments.counts.sum(0) > moments.counts
     logits, truths = [], []

@@ -90,17 +90,20 @@ def fit_whitening(counts: Tensor, sums: Tensor, products: Tensor, dtype: torch.d
     return Whitening(centre.to(dtype), factor, noise)
 
 
-def whitened_cosine(counts: Tensor, sums: Tensor, whitening: Whitening) -> LinearFit:
+def whitened_cosine(
+    counts: Tensor, sums: Tensor, products: Tensor, dtype: torch.dtype
+) -> LinearFit:
     """score_c = z(x) · z(m_c) / |z(m_c)| · gain_c, at a temperature that suits most data.
 
     |z(x)| is the same for every class, and is left out so that the head is linear. Noise lengthens
     a small class's mean and so lowers its cosines. The gain makes up for part of that.
     """
+    whitening = fit_whitening(counts, sums, products, dtype)
     present, counts = counts > 0, counts.clamp(min=1)
-    means = (sums / counts[:, None]).to(whitening.centre.dtype) - whitening.centre
+    means = (sums / counts[:, None]).to(dtype) - whitening.centre
     directions = torch.cholesky_solve(means.T, whitening.factor).T
     squared_lengths = (directions * means).sum(1).clamp(min=1e-12)
-    noise_share = (whitening.noise / squared_lengths).clamp(max=1) / counts.to(means.dtype)
+    noise_share = (whitening.noise / squared_lengths).clamp(max=1) / counts.to(dtype)
     gain = (1 + noise_share) ** SMALL_CLASS_GAIN
     weight = directions * (present * gain / squared_lengths.sqrt())[:, None]
     bias = (-weight @ whitening.centre).where(present, _NO_IMAGES)

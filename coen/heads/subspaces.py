@@ -120,7 +120,8 @@ class SubspaceHead:
     def from_files(files: Files, entry_id: int) -> SubspaceHead | None:
         if f"subspaces/{entry_id}.json" not in files:
             return None
-        record, vectors = _SubspacesRecord.from_bytes(files[f"subspaces/{entry_id}.json"]), {}
+        record = _SubspacesRecord.from_bytes(files[f"subspaces/{entry_id}.json"])
+        vectors: dict[str, Tensor] = {}
         for name in {_shard(entry_id, label) for label in record.images}:
             vectors |= _tensors(files[name])
         subspaces = {x: Subspace(vectors[f"/{x}"], images) for x, images in record.images.items()}

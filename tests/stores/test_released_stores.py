@@ -37,7 +37,7 @@ def test_a_released_store_opens_whole_and_goes_on(name, tmp_path, backbone):
 
 
 @pytest.mark.parametrize("recipe", ["coen", "dualprompt"])
-@pytest.mark.parametrize("name", ["format-1-models.zip"])
+@pytest.mark.parametrize("name", ["format-1-models.zip", "format-2-models.zip"])
 def test_released_models_and_exports_answer_alike_and_learn_on(name, recipe, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name(name), tmp_path)
     exact = Backbone(TINY, device="cpu", precision="float32")

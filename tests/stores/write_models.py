@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.harness import as_tar
 from coen import Backbone, Model
+from coen.heads import subspace_fitting, subspaces
 from tests.samples import TINY
 from tests.stores.write import stripes
 
@@ -18,6 +19,7 @@ PROBES = [image.data for image in stripes([0, 45, 90], 1, start=35)]
 
 
 def main(target, folder):
+    subspace_fitting.MIN_IMAGES, subspaces.RANK = 10, 4  # So that the model has a subspace head.
     backbone, answers = Backbone(TINY, precision="float32"), {}
     for recipe, images in (("coen", 30), ("dualprompt", 3)):
         model = Model(folder / "store", recipe, backbone=backbone)

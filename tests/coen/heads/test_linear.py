@@ -22,7 +22,8 @@ def judged(files, labels=LABELS):
 def test_the_whitened_cosine_on_paper():
     # The features (0.6, ±0.8) and (−1, 0), which leave 1 degree of freedom.
     counts, sums = tensor([2.0, 1]), tensor([[1.2, 0], [-1, 0]])
-    whitening = fit_whitening(counts, sums, tensor([1.72, 1.28]).diag(), torch.float32)
+    moments = counts, sums, tensor([1.72, 1.28]).diag(), torch.float32
+    whitening = fit_whitening(*moments)
     # With the prior, Σ = diag(0.3, 1.58) / 3, so S = diag(0.62, 1.26) / 3.
     torch.testing.assert_close(whitening.factor**2, tensor([0.62, 1.26]).diag() / 3)
     assert whitening.centre.tolist() == pytest.approx([-0.4 / 3, 0])
@@ -30,7 +31,7 @@ def test_the_whitened_cosine_on_paper():
     assert whitening.noise == pytest.approx(seen / (1 - seen / 6))
 
     # Both means lie on the first axis, and nearer the centre than the noise reaches.
-    scores = whitened_cosine(counts, sums, whitening).head.scores(tensor([[1.0, 0]]))[0]
+    scores = whitened_cosine(*moments).head.scores(tensor([[1.0, 0]]))[0]
     assert scores[0] > 0
     assert scores[0] / scores[1] == pytest.approx(-((1.5 / 2) ** SMALL_CLASS_GAIN))
 
@@ -38,8 +39,7 @@ def test_the_whitened_cosine_on_paper():
 def test_the_head_without_a_fold_is_the_head_of_the_other_images():
     images = bank({"a": 20, "b": 20, "c": 7})
     whole, rest = (
-        fit_heads(PoolMoments.of(x, Progress()).router).heads
-        for x in (images, images[images.folds != 2])
+        fit_heads(PoolMoments.of(x, Progress()).router) for x in (images, images[images.folds != 2])
     )
     subtracted, refitted = (x.head.scores(images.queries).float() for x in (whole[3], rest[0]))
     torch.testing.assert_close(subtracted, refitted, atol=1e-3, rtol=0)

@@ -13,7 +13,7 @@ def test_versions_share_files_and_hold_no_image(model, teach, tmp_path):
     teach(images)
     teach(digits("2", 3))
     first, second = model.versions()
-    shard = f"memory/{first.task}.safetensors"
+    shard = "memory/0.safetensors"
     assert first.files[shard] == second.files[shard]
     stored = b"".join(p.read_bytes() for p in (tmp_path / "store").rglob("*") if p.is_file())
     assert not any(image.data in stored for image in images)
