@@ -10,7 +10,7 @@ from coen.heads.pool import Pool, RouterOutput
 
 RIVAL_SHARE = 0.4
 """Of the next label's score, taken off: an untaught class is about as like several taught ones."""
-FALSE_ALARMS = 0.05
+FALSE_ALARMS = 0.06
 MAX_MEDIAN_SHARE = 0.55
 """Bounds the threshold. Photos of one scene are more alike than new ones will be to them."""
 MIN_IMAGES = 5

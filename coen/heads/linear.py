@@ -17,11 +17,12 @@ PRIOR_IMAGES = 2
 SHRINKAGE = (0.1, 0.5)
 SHRINKAGE_IMAGES = 2000
 """The identity's share of the covariance is this over the images, within those bounds."""
-SMALL_CLASS_GAIN = 0.4
+SMALL_CLASS_GAIN = 0.5
 """Higher favours labels of few images, at the cost of their neighbours."""
 MIN_SIGNAL_SHARE = 0.3
-MEAN_LEAD = (6.0, 8.5)
-"""Logits by which a class's mean leads the next class, with one image a class and with many."""
+LOGIT_A_RIVAL = 3.0
+"""A class's mean scores 1 + this · ln(classes) for it: more rivals need a longer lead."""
+MANY_IMAGES_SHARPNESS = 1.4
 
 _NO_IMAGES = -1e6
 """The bias of a class that a fold left empty. It is finite, so that a softmax stays defined."""
@@ -108,12 +109,8 @@ def whitened_cosine(
     weight = directions * (present * gain / squared_lengths.sqrt())[:, None]
     bias = (-weight @ whitening.centre).where(present, _NO_IMAGES)
 
-    scores = means @ weight.T
-    own = scores.diagonal().clone()
-    rivals = scores.where(present, -torch.inf).fill_diagonal_(-torch.inf).amax(1)
-    # Labels with the very same images lead by nothing, and a lone label by infinity.
-    lead = (own - rivals).clamp(own / 20, 2 * own)[present].mean()
-    few, many = MEAN_LEAD
-    wanted = many + (few - many) * (1 / counts[present]).mean()
+    own = squared_lengths.sqrt() * gain
+    wanted = 1 + LOGIT_A_RIVAL * present.sum().log()
+    wanted *= MANY_IMAGES_SHARPNESS ** float(1 - (1 / counts[present]).mean())
     typical = (own * (1 - noise_share).clamp(min=MIN_SIGNAL_SHARE)).where(present, 1)
-    return LinearFit(LinearHead(weight, bias), typical).scaled(float(wanted / lead))
+    return LinearFit(LinearHead(weight, bias), typical).scaled(float(wanted / own[present].mean()))

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coen.embeddings.vectors import l2_normalize
-from coen.heads.familiarity import FALSE_ALARMS, MIN_IMAGES
+from coen.heads.familiarity import MIN_IMAGES
 from coen.store.examples import Example, example_files, read_examples
 from coen.store.records import Files, Record
 from coen_schema.report import Assessment, LabelReport, PoolEntry
 
+FALSE_ALARMS = 0.05
 FAMILIAR_SLACK = 0.9
 """New images stray further than held-out training images, which come from the same source."""
 

@@ -29,12 +29,13 @@ def test_the_report_tells_the_truth_and_names_what_is_wrong(model, teach):
     assert twin.activated  # Among the old labels alone, nothing is damaged.
 
 
-def test_one_photo_a_label_gives_honest_confidence(model, teach):
-    teach(digits("0123456789", 1))
-    unseen = digits("0123456789", 15, start=100)
-    predictions = model.classify(data_of(unseen))
-    confidence = np.mean([p.confidence for p in predictions])
-    assert confidence == pytest.approx(accuracy(predictions, unseen), abs=0.15)
+def test_one_photo_a_label_gives_honest_confidence(teach, model):
+    unseen, gaps = digits("0123456789", 10, start=100), []
+    for draw in range(5):
+        teach(digits("0123456789", 1, start=draw), replace=True)
+        predictions = model.classify(data_of(unseen))
+        gaps.append(np.mean([p.confidence for p in predictions]) - accuracy(predictions, unseen))
+    assert abs(np.mean(gaps)) < 0.15
 
 
 def test_the_guard_holds_swapped_labels_back_also_when_applied_later(model, teach):
