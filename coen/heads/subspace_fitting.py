@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from coen.embeddings.bank import EmbeddingBank, rows_by
+from coen.embeddings.bank import FOLDS, EmbeddingBank, rows_by
 from coen.embeddings.holdout import VALIDATION_FOLD
 from coen.heads.fitting import PoolFit
 from coen.heads.moments import Class, classes_of
@@ -14,9 +14,11 @@ from coen.heads.pool import Entry, Pool
 from coen.heads.subspaces import Subspace, SubspaceHead
 from coen.progress import Progress
 
-MIN_IMAGES = 80
+MIN_IMAGES = 90
 MAX_IMAGES = 500
-"""Of a label, outside the validation fold. No subspace sees that fold, so it can judge them."""
+"""Of a label, to fit its subspace on."""
+HELD_EVERY = 3 * FOLDS
+"""Of a label's groups: a third of the validation fold. The subspace gains much from the rest."""
 CALIBRATION_IMAGES = 3000
 
 
@@ -53,7 +55,7 @@ def _fit_head(
         """By hash, so that the result does not depend on the order of tasks."""
         return torch.tensor(sorted(rows.tolist(), key=lambda n: images.examples[n].sha256)[:count])
 
-    is_held, large = images.folds == VALIDATION_FOLD, {}
+    is_held, large = images.groups % HELD_EVERY == VALIDATION_FOLD, {}
     for label, rows in sorted(rows_by([example.label for example in images.examples]).items()):
         if len(rows) > MIN_IMAGES and MIN_IMAGES <= (~is_held[rows]).sum() < len(rows):
             large[label] = rows[~is_held[rows]], rows[is_held[rows]]

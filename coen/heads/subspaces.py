@@ -24,7 +24,7 @@ from coen.store.records import Files, Record
 RANK = 72
 CANDIDATES = 6
 """The labels that the linear head finds likeliest share their probability anew."""
-_LINEAR_ALONE = (1.0, 0, 0, 0)
+_LINEAR_ALONE = (1.0, 0, 0, 0, 0)
 _SHARDS = 16
 """Files that hold an entry's subspaces. A version shares with its parent those that are equal."""
 
@@ -33,6 +33,8 @@ class Subspace(NamedTuple):
     vectors: Tensor
     """A label's mean, and then its principal directions: `[1 + RANK, width]`, fp16."""
     images: int
+    spread: float
+    """Their mean squared distance from the mean."""
 
     @staticmethod
     def of(features: Tensor) -> Subspace:
@@ -40,11 +42,13 @@ class Subspace(NamedTuple):
         x -= (mean := x.mean(0))
         # A label has fewer images than the features have numbers, so x xᵀ is the smaller matrix.
         directions = torch.linalg.eigh(x @ x.T).eigenvectors[:, -RANK:].T @ x
-        return Subspace(torch.cat([mean[None], l2_normalize(directions)]).half(), len(x))
+        vectors = torch.cat([mean[None], l2_normalize(directions)]).half()
+        return Subspace(vectors, len(x), float(x.square().sum(1).mean()))
 
 
 class _SubspacesRecord(Record):
-    images: dict[str, int]
+    labels: dict[str, tuple[int, float]]
+    """Each one's images and spread."""
     weights: tuple[float, ...]
 
 
@@ -86,10 +90,10 @@ class SubspaceHead:
     def _terms(
         self, probabilities: Tensor, labels: list[str], features: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Returns the candidates' columns, and their terms: `[images, candidates, 4]`.
+        """Returns the candidates' columns, and their terms: `[images, candidates, 5]`.
 
-        The terms are the linear head's logit, the squared distance to the label's mean, the part of
-        that within its subspace, and one that offsets the poorer subspace of a label of few images.
+        The terms are the linear head's logit, the squared distance to the label's mean, and the
+        part of that within its subspace. Two more offset a label's few images and its spread.
         """
         subspaces = list(self.subspaces.values())
         columns = torch.tensor([bisect_left(labels, label) for label in self.subspaces])
@@ -103,16 +107,16 @@ class SubspaceHead:
             offsets = x[rows].sub_(vectors[0])
             terms[rows, ranks, 1] = offsets.square().sum(1)
             terms[rows, ranks, 2] = F.linear(offsets, vectors[1:]).square().sum(1)
-        terms[..., 3] = x.new_tensor([own.images for own in subspaces]).rsqrt()[places]
+        terms[..., 3:] = x.new_tensor([(own.images**-0.5, own.spread) for own in subspaces])[places]
         return columns[places], terms
 
     def to_files(self, entry_id: int) -> dict[str, bytes]:
-        images = {label: own.images for label, own in self.subspaces.items()}
+        labels = {label: (own.images, own.spread) for label, own in self.subspaces.items()}
         shards: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for label, own in self.subspaces.items():
             # The slash keeps a label from being the name that safetensors reserves.
             shards[_shard(entry_id, label)][f"/{label}"] = own.vectors
-        record = _SubspacesRecord(images=images, weights=self.weights)
+        record = _SubspacesRecord(labels=labels, weights=self.weights)
         files = {name: safetensors.torch.save(shard) for name, shard in shards.items()}
         return files | {f"subspaces/{entry_id}.json": record.to_bytes()}
 
@@ -122,9 +126,9 @@ class SubspaceHead:
             return None
         record = _SubspacesRecord.from_bytes(files[f"subspaces/{entry_id}.json"])
         vectors: dict[str, Tensor] = {}
-        for name in {_shard(entry_id, label) for label in record.images}:
+        for name in {_shard(entry_id, label) for label in record.labels}:
             vectors |= _tensors(files[name])
-        subspaces = {x: Subspace(vectors[f"/{x}"], images) for x, images in record.images.items()}
+        subspaces = {x: Subspace(vectors[f"/{x}"], *rest) for x, rest in record.labels.items()}
         return SubspaceHead(subspaces, record.weights)
 
 
