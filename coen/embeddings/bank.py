@@ -94,6 +94,10 @@ class EmbeddingBank:
     def mask(self, condition: Callable[[Example], bool]) -> Tensor:
         return _mask(list(map(condition, self.examples)))
 
+    def first_by_hash(self, rows: Tensor, count: int) -> Tensor:
+        """Returns at most `count` of `rows`, chosen and ordered whatever the order of tasks was."""
+        return torch.tensor(sorted(rows.tolist(), key=lambda n: self.examples[n].sha256)[:count])
+
     def rows_in(self, other: EmbeddingBank) -> Tensor:
         """Returns where `other` has each row, with the same tensors, or -1. Labels may differ."""
         if not len(other):

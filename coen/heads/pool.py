@@ -11,6 +11,7 @@ from torch import Tensor
 
 from coen.heads.kernel import KernelHead
 from coen.heads.linear import LinearHead
+from coen.heads.local_ridge import LocalRidge
 from coen.heads.subspaces import SubspaceHead
 from coen.store.records import Files, Record
 
@@ -30,10 +31,14 @@ class Entry:
     labels: list[str]
     head: LinearHead
     second_head: SubspaceHead | KernelHead | None = None
+    local_ridge: LocalRidge | None = None
+    """Goes with a subspace head, in a pool that is loaded to answer."""
 
     def probabilities(self, features: Tensor) -> Tensor:
-        linear, second = self.head.probabilities(features), self.second_head
-        return second.refined(linear, self.labels, features) if second else linear
+        probabilities = self.head.probabilities(features)
+        for head in filter(None, (self.second_head, self.local_ridge)):
+            probabilities = head.refined(probabilities, self.labels, features)
+        return probabilities
 
 
 class RouterOutput(NamedTuple):

@@ -1,12 +1,17 @@
 """Inference with a version of the default recipe: the pool, `unknown`, and overrides."""
 
+from dataclasses import replace
+
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from coen.embeddings.shards import StoredBank
 from coen.heads.familiarity import Familiarity
+from coen.heads.local_ridge import LocalRidge
 from coen.heads.overrides import Overrides
 from coen.heads.pool import Pool
+from coen.heads.subspaces import SubspaceHead
 from coen.inference import Features, Routing
 from coen.store.records import Files
 
@@ -49,4 +54,15 @@ class PoolPredictor:
         # In fp64, like the heads, so that no answer depends on its batch.
         familiarity = Familiarity(t["centres"].double(), t.get("scales"), float(t["unknown_below"]))
         overrides = Overrides(t["pins"].double(), t["pin_labels"], t["pin_reaches"])
-        return PoolPredictor(Pool.from_files(files), familiarity, overrides)
+        return PoolPredictor(_load_pool(files), familiarity, overrides)
+
+
+def _load_pool(files: Files) -> Pool:
+    """Adds local ridge regression, which reads the embeddings, to entries with large labels."""
+    pool, entries = Pool.from_files(files), []
+    for entry in pool.entries:
+        if isinstance(head := entry.second_head, SubspaceHead):
+            images = StoredBank.from_files(files).bank.of_entry(entry.id)
+            entry = replace(entry, local_ridge=LocalRidge(images, head.subspaces))
+        entries.append(entry)
+    return Pool(entries, pool.router)

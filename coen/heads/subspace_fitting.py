@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from coen.embeddings.bank import FOLDS, EmbeddingBank, rows_by
 from coen.embeddings.holdout import VALIDATION_FOLD
@@ -50,11 +49,6 @@ def _fit_head(
     linear: Entry, images: EmbeddingBank, known: Mapping[Class, Subspace], progress: Progress
 ) -> SubspaceHead | None:
     """`linear` is the entry as fitted without the validation fold."""
-
-    def first(rows: Tensor, count: int) -> Tensor:
-        """By hash, so that the result does not depend on the order of tasks."""
-        return torch.tensor(sorted(rows.tolist(), key=lambda n: images.examples[n].sha256)[:count])
-
     is_held, large = images.groups % HELD_EVERY == VALIDATION_FOLD, {}
     for label, rows in sorted(rows_by([example.label for example in images.examples]).items()):
         if len(rows) > MIN_IMAGES and MIN_IMAGES <= (~is_held[rows]).sum() < len(rows):
@@ -66,12 +60,12 @@ def _fit_head(
     subspaces = {}
     for label, (rows, _) in large.items():
         if (subspace := known.get((linear.id, label))) is None:
-            subspace = Subspace.of(images.embeddings[first(rows, MAX_IMAGES)].gather("features"))
+            subspace = Subspace.of(images[images.first_by_hash(rows, MAX_IMAGES)].features)
             progress.advance("fitting heads", 1)
         subspaces[label] = subspace
 
     each = CALIBRATION_IMAGES // len(large) + 1
-    held = images[torch.cat([first(rows, each) for _, rows in large.values()])]
+    held = images[torch.cat([images.first_by_hash(rows, each) for _, rows in large.values()])]
     features, place = held.features, {label: n for n, label in enumerate(linear.labels)}
     targets = torch.tensor([place[example.label] for example in held.examples])
     probabilities = linear.probabilities(features)

@@ -1,0 +1,63 @@
+"""Kernel ridge regression on an image's nearest kept embeddings, fitted as the image is answered.
+
+Nothing is fitted beforehand, so it adds nothing to the cost of an edit.
+"""
+
+from bisect import bisect_left
+from collections.abc import Collection
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coen.embeddings.bank import EmbeddingBank, rows_by
+from coen.embeddings.vectors import l2_normalize
+
+CANDIDATES = 3
+MIN_PROBABILITY = 0.01
+"""Of a candidate. An image with fewer than two keeps its answer, and costs nothing."""
+MAX_IMAGES = 500
+"""Of each candidate, among which the neighbours are sought."""
+NEIGHBOURS = 128
+PENALTY = 0.1
+LOGIT_WEIGHT, SCORE_WEIGHT = 0.8, 2.4
+"""Of the earlier heads' logit and of the ridge score, in the new logit."""
+
+
+class LocalRidge:
+    def __init__(self, bank: EmbeddingBank, labels: Collection[str]) -> None:
+        """Only `labels` can be candidates. It shares the bank's vectors, and copies none."""
+        self._bank, self._labels = bank, sorted(labels)
+
+    def refined(self, probabilities: Tensor, labels: list[str], features: Tensor) -> Tensor:
+        """Redistributes the candidates' probability. `labels` name the columns."""
+        columns = torch.tensor([bisect_left(labels, label) for label in self._labels])
+        likeliest, places = probabilities[:, columns].topk(min(CANDIDATES, len(columns)))
+        refined, is_candidate = probabilities.clone(), likeliest >= MIN_PROBABILITY
+        for image in is_candidate[:, 1].nonzero()[:, 0].tolist():
+            own = columns[places[image, is_candidate[image]]]
+            scores = self._scores(features[image], [labels[column] for column in own])
+            before = probabilities[image, own]
+            logits = LOGIT_WEIGHT * before.log() + SCORE_WEIGHT * scores
+            refined[image, own] = before.sum() * logits.softmax(0)
+        return refined
+
+    def _scores(self, feature: Tensor, candidates: list[str]) -> Tensor:
+        """Regresses one-hot labels. The kernel is exp(cos − 1), about the neighbours' mean."""
+        rows = [self._rows[label] for label in candidates]
+        each = min(map(len, rows))  # Else the largest label would supply most neighbours.
+        kept = self._bank.embeddings[torch.cat([own[:each] for own in rows])].gather("features")
+        kept, x = l2_normalize(kept), l2_normalize(feature)
+        nearest = (kept @ x).topk(min(NEIGHBOURS, len(kept))).indices
+        points = torch.cat([x[None], kept[nearest]])
+        points = l2_normalize(points - points[1:].mean(0))
+        kernel = (points[1:] @ points.T).sub_(1).exp_().double()
+        kernel[:, 1:].diagonal().add_(PENALTY)
+        weights = torch.cholesky_solve(kernel[:, :1], torch.linalg.cholesky(kernel[:, 1:]))
+        return weights[:, 0] @ F.one_hot(nearest // each, len(candidates)).double()
+
+    @cached_property
+    def _rows(self) -> dict[str, Tensor]:
+        rows = rows_by([example.label for example in self._bank.examples])
+        return {label: self._bank.first_by_hash(rows[label], MAX_IMAGES) for label in self._labels}
