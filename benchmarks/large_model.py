@@ -27,11 +27,11 @@ def time_calls(
         return statistics.median(seconds(partial(call, turn)) for turn in range(TURNS))
 
     def task(turn: int) -> list[Labelled]:
-        # One label is too few to train a prompt on, which costs the same on any model.
+        # No other label has three real images, so no prompt trains. That costs any model the same.
         return [Labelled("new", x.data) for x in images[turn * TASK_IMAGES :][:TASK_IMAGES]]
 
     yield "First edit", seconds(lambda: client.edit(rename={"random1 9": "first"}))
-    yield "Correct", median(lambda n: client.correct(images[-1 - n].data, "random1 0"))
+    yield "Correct", median(lambda n: client.correct(images[-1 - n].data, f"random1 {20 + n}"))
     yield "Rename", median(lambda n: client.edit(rename={f"random1 {1 + n}": f"renamed {n}"}))
     yield "Drop a label", median(lambda n: client.edit(drop_labels=[f"random1 {4 + n}"]))
     yield f"Learn {TASK_IMAGES}", median(lambda n: client.learn(as_tar(task(n))))
