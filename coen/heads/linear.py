@@ -80,15 +80,19 @@ def fit_whitening(counts: Tensor, sums: Tensor, products: Tensor, dtype: torch.d
     weight = (1 - shrinkage) / (dof + PRIOR_IMAGES)
     spread = shrinkage * float(scatter.trace()) + PRIOR_IMAGES * PRIOR_SPREAD
     ridge, identity = spread / width / (dof + PRIOR_IMAGES), torch.eye(width, dtype=dtype)
-    factor = torch.linalg.cholesky(scatter.mul_(weight).add_(identity, alpha=ridge))
+    # The origin counts as one more class. Else two classes would be opposites, and one be nowhere.
+    centre = (means.sum(0) / ((counts > 0).sum() + 1)).to(dtype)
+    # A new camera makes images less like all the taught ones, which moves them along the centre.
+    # So the prior also scatters in that direction, until the images show a scatter of their own.
+    along = F.normalize(centre, dim=0) * PRIOR_SPREAD**0.5 * PRIOR_IMAGES / (dof + PRIOR_IMAGES)
+    shrunk = scatter.mul_(weight).add_(identity, alpha=ridge).addr_(along, along)
+    factor = torch.linalg.cholesky(shrunk)
     inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
     # The covariance was fitted to these very images, so they lie too near, by far when they are
     # few. Sherman–Morrison gives their distance as if each had been left out.
-    leverage = float((1 - ridge * inverse.square_().sum(0)).sum()) / max(dof, 1)
-    noise = max(0, leverage / (1 - leverage) / weight)
-    # The origin counts as one more class. Else two classes would be opposites, and one be nowhere.
-    centre = means.sum(0) / ((counts > 0).sum() + 1)
-    return Whitening(centre.to(dtype), factor, noise)
+    prior_share = (inverse @ along).square().sum()
+    leverage = float((1 - ridge * inverse.square_().sum(0)).sum() - prior_share) / max(dof, 1)
+    return Whitening(centre, factor, max(0, leverage / (1 - leverage) / weight))
 
 
 def whitened_cosine(

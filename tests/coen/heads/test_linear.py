@@ -24,8 +24,9 @@ def test_the_whitened_cosine_on_paper():
     counts, sums = tensor([2.0, 1]), tensor([[1.2, 0], [-1, 0]])
     moments = counts, sums, tensor([1.72, 1.28]).diag(), torch.float32
     whitening = fit_whitening(*moments)
-    # With the prior, Σ = diag(0.3, 1.58) / 3, so S = diag(0.62, 1.26) / 3.
-    torch.testing.assert_close(whitening.factor**2, tensor([0.62, 1.26]).diag() / 3)
+    # With the prior, Σ = diag(0.3, 1.58) / 3, shrunk to diag(0.62, 1.26) / 3.
+    # The prior adds 0.3 · (2 / 3)² = 0.4 / 3 along the centre, which is the first axis.
+    torch.testing.assert_close(whitening.factor**2, tensor([1.02, 1.26]).diag() / 3)
     assert whitening.centre.tolist() == pytest.approx([-0.4 / 3, 0])
     seen = 1.28 * 3 / 1.26
     assert whitening.noise == pytest.approx(seen / (1 - seen / 6))
