@@ -9,7 +9,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -20,6 +20,9 @@ from coen.backbone import Backbone
 from coen.backbone.prompts import Slots, prompted_features
 from coen.backbone.tokens import Tokens
 from coen.data.images import Pixels
+from coen.data.labels import near_match, normalised
+from coen.errors import InvalidInputError
+from coen_schema.report import Acceptance
 
 
 class Score(NamedTuple):
@@ -36,6 +39,8 @@ class Prediction:
     """The image is like nothing that was taught. `label` is still the best known one."""
     familiarity: float
     """How like the taught images it is, up to 1. `unknown` is decided on it."""
+    accept: bool | None = None
+    """Whether it can be taken without a person's look. None until the model has a precision."""
 
 
 class Features(NamedTuple):
@@ -74,6 +79,23 @@ class Request:
     pixels: Pixels
     predictor: Predictor
     top_k: int
+    allowed: Tensor | None = None
+    """From `allowed_labels`."""
+    acceptance: Acceptance | None = None
+
+
+def allowed_labels(predictor: Predictor, labels: Iterable[str] | None) -> Tensor | None:
+    """Returns the indices of the only labels that an answer may have. None allows all."""
+    if labels is None:
+        return None
+    wanted = set(map(normalised, [labels] if isinstance(labels, str) else labels))
+    if not wanted:
+        raise InvalidInputError("`labels` is empty. Name a label, or leave it out to allow all.")
+    if odd := sorted(wanted.difference(predictor.labels)):
+        meant = near_match(odd[0], predictor.labels)
+        advice = f"Did you mean {meant!r}?" if meant else "Name each label by itself."
+        raise InvalidInputError(f"The version has no label {odd[0][:300]!r}. {advice}")
+    return torch.tensor([index for index, x in enumerate(predictor.labels) if x in wanted])
 
 
 def predict(
@@ -106,11 +128,21 @@ def predict(
 def _ranked(
     requests: Sequence[Request], probabilities: Tensor, familiarities: Tensor
 ) -> Iterator[Prediction]:
-    ranked = probabilities.sort(descending=True, stable=True)
-    for request, confidences, indices, familiarity in zip(
-        requests, ranked.values, ranked.indices, familiarities.tolist(), strict=True
+    for request, own, familiarity in zip(
+        requests, probabilities, familiarities.tolist(), strict=True
     ):
-        predictor, top_k = request.predictor, min(request.top_k, len(indices))
-        best = zip(indices[:top_k].tolist(), confidences[:top_k].tolist(), strict=True)
+        predictor, allowed, shares = request.predictor, request.allowed, own
+        if allowed is not None:
+            shares = (some := own[allowed].double().clamp(min=1e-300)) / some.sum()
+        confidences, indices = (
+            x[: request.top_k] for x in shares.sort(descending=True, stable=True)
+        )
+        indices = indices if allowed is None else allowed[indices]
+        best = zip(indices.tolist(), confidences.tolist(), strict=True)
         top = [Score(predictor.labels[index], round(confidence, 6)) for index, confidence in best]
-        yield Prediction(*top[0], top, familiarity < predictor.unknown_below, round(familiarity, 6))
+        unknown, accept = familiarity < predictor.unknown_below, None
+        if rule := request.acceptance:
+            # By the probability among all labels: an image of another may have strayed in.
+            is_sure = rule.threshold is not None and float(own[indices[0]]) >= rule.threshold
+            accept = is_sure and not unknown and top[0].label not in rule.excluded_labels
+        yield Prediction(*top[0], top, unknown, round(familiarity, 6), accept)

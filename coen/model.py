@@ -10,21 +10,25 @@ from pathlib import Path
 from typing import IO
 
 from coen.backbone import Backbone
-from coen.data.dataset import Dataset
+from coen.data.dataset import Dataset, Source
 from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
 from coen.errors import InvalidInputError
-from coen.inference import Prediction, Predictor, Request, predict
-from coen.jobs.job import Candidate, Job, Source
+from coen.inference import Prediction, Predictor, Request, allowed_labels, predict
+from coen.jobs.job import Candidate, Job
 from coen.jobs.spec import Edit, JobSpec
+from coen.owner import Owner
 from coen.progress import OnProgress
 from coen.runtime import Runtime
 from coen.store import holdings, open_storage
 from coen.store.bundle import write_bundle
 from coen.store.examples import Example, read_dropped
 from coen.store.history import read_history
+from coen.store.owner import read_owner
 from coen.store.records import Manifest
 from coen.store.storage import Storage
 from coen.store.versions import Versions
+from coen.testset.judge import acceptance_of
+from coen.testset.store import KeptImages
 from coen_schema.history import Diff, Event
 from coen_schema.report import Report
 
@@ -39,7 +43,7 @@ class LearnResult:
     report: Report
 
 
-class Model:
+class Model(Owner):
     """A model in a store. It keeps no state of its own, so any number of processes may open it."""
 
     def __init__(
@@ -78,10 +82,17 @@ class Model:
         images = source if isinstance(source, Dataset) else Path(source)
         return self._run(spec, images, on_progress)
 
-    def correct(self, image: ImageSource, label: str, *, name: str | None = None) -> LearnResult:
-        """Teaches one image, which from then on gets `label`."""
+    def correct(
+        self, image: ImageSource, label: str, *, name: str | None = None, new_label: bool = False
+    ) -> LearnResult:
+        """Teaches one image, which from then on gets `label`.
+
+        A new label that is spelt nearly like an existing one needs `new_label`.
+        """
         source = io.BytesIO(image) if isinstance(image, bytes) else Path(image)
-        return self._run(JobSpec(kind="correct", label=label, name=name), source)
+        return self._run(
+            JobSpec(kind="correct", label=label, name=name, new_label=new_label), source
+        )
 
     def edit(
         self, edit: Edit, *, activate: bool = True, on_progress: OnProgress | None = None
@@ -111,18 +122,24 @@ class Model:
         *,
         top_k: int = DEFAULT_TOP_K,
         version: int | None = None,
+        labels: Iterable[str] | None = None,
     ) -> list[Prediction]:
-        """Returns a prediction for each image, given as a path or as a file's bytes."""
+        """Returns a prediction for each image, given as a path or as a file's bytes.
+
+        With `labels`, only those can be the answer.
+        """
         if top_k < 1:
             raise InvalidInputError("top_k must be at least 1.")
-        _, predictor = self.load(version)
-        backbone = self.runtime.backbone
+        tag, backbone = self.store.tag(version), self.runtime.backbone
+        allowed = allowed_labels(predictor := self.runtime.load(self.store, tag), labels)
+        acceptance = acceptance_of(self.store, self.runtime, tag, read_owner(self.store))
 
         predictions = []
         for batch in backbone.decode_batches(_named_contents(images)):
             if batch.failures:
                 raise InvalidInputError("{}: {}".format(*batch.failures[0]))
-            predictions += predict(backbone, [Request(x, predictor, top_k) for x in batch.pixels])
+            requests = [Request(x, predictor, top_k, allowed, acceptance) for x in batch.pixels]
+            predictions += predict(backbone, requests)
         return predictions
 
     @property
@@ -153,14 +170,21 @@ class Model:
         return self.store.roll_back(version, self.actor, self.runtime.check_backbone)
 
     def purge(self, *, dry_run: bool = False) -> list[int]:
-        """Removes for good every version that holds an image which the active one has dropped."""
+        """Removes for good what the active version has dropped, and returns the versions that go.
+
+        Those are the versions that hold a dropped image. Dropped test images go too.
+        """
 
         def holders() -> list[int]:
             dropped = read_dropped(self.store.files(self.store.version(None)))
             return holdings.versions_holding(self.store, dropped)
 
         self.store.active()
-        return holders() if dry_run else self.store.remove(holders, self.actor)
+        if dry_run:
+            return holders()
+        removed = self.store.remove(holders, self.actor)
+        KeptImages(self.store).remove(set(self.store.version(None).dropped_tests))
+        return removed
 
     def prune(
         self, versions: Iterable[int] = (), *, keep: int | None = None, dry_run: bool = False
@@ -175,10 +199,14 @@ class Model:
             return named or sorted(set(newest_first[keep:]) - {self.active or 0})
 
         self.store.check_exists()
-        return chosen() if dry_run else self.store.remove(chosen, self.actor)
+        if dry_run:
+            return chosen()
+        removed = self.store.remove(chosen, self.actor)
+        KeptImages(self.store).remove()
+        return removed
 
     def delete(self) -> None:
-        """Removes the model for good, with all its versions and its history."""
+        """Removes the model for good, with its versions, test set and history."""
         with self.store.lock():
             self.store.delete()
 
@@ -193,7 +221,9 @@ class Model:
         return Job(self.store, self.runtime, spec)
 
     def save(self, candidate: Candidate) -> Manifest:
-        return self.store.add(candidate.draft, candidate.files, candidate.base, self.actor)
+        manifest = self.store.add(candidate.draft, candidate.files, candidate.base, self.actor)
+        candidate.save_test_answers()
+        return manifest
 
     def activate(self, manifest: Manifest) -> LearnResult:
         activated = not manifest.report.held_back and self.store.activate(manifest, self.actor)

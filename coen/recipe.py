@@ -1,13 +1,13 @@
 """What every recipe provides."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from coen.errors import InvalidInputError
-from coen.evaluation.guard import ConfidenceChange
+from coen.evaluation.comparison import Comparison
 from coen.inference import Predictor
 from coen.store.records import Files
 from coen.task import TaskLoader
@@ -40,8 +40,8 @@ class FitResult:
     files: Files
     assessment: Assessment
     dropped: Dropped | None = None
-    confidence_changes: Callable[[], Mapping[str, ConfidenceChange]] = dict
-    """By old label. It is called only where the guard applies."""
+    comparison: Comparison | None = None
+    """With the parent, for the guard."""
 
 
 class Recipe(Protocol):

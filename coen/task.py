@@ -95,15 +95,17 @@ class TaskLoader:
 
     def batches(self) -> Iterator[Batch]:
         """Yields the readable images' tokens. Raises at the end if most images were unusable."""
-        backbone = self._backbone
+        for examples, pixels in self.decoded():
+            yield Batch(examples, self._backbone.encode(pixels))
 
+    def decoded(self) -> Iterator[tuple[list[Example], list[Pixels]]]:
         files = (((file, example), file.read()) for file, example in self._pending)
-        for batch in backbone.decode_batches(files):
+        for batch in self._backbone.decode_batches(files):
             for (file, _), reason in batch.failures:
                 self._skip(file, reason)
             if examples := [example for _, example in batch.items]:
                 self.learnt += examples
-                yield Batch(examples, backbone.encode(batch.pixels))
+                yield examples, batch.pixels
             self.progress.advance("reading images", batch.attempted)
         self._check_mostly_usable()
 

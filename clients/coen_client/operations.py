@@ -15,6 +15,8 @@ from coen_client import packing, wire
 from coen_client.packing import Source
 from coen_client.steps import ClientError, Operation, Pause, Request, call, fetch
 from coen_schema.history import Diff, Event
+from coen_schema.owner import ModelSettings, TestSetSummary
+from coen_schema.report import TestScore
 
 IMAGES_PER_REQUEST = 64
 BYTES_PER_REQUEST = 32 * 2**20
@@ -38,13 +40,19 @@ def classify(
     *,
     top_k: int | None = None,
     version: int | None = None,
+    labels: Iterable[str] | None = None,
 ) -> Operation[wire.Classification]:
-    """Classifies any number of paths or bytes. A bad image gets an `Error` in its place."""
+    """Classifies any number of paths or bytes. A bad image gets an `Error` in its place.
+
+    With `labels`, only those can be the answer.
+    """
+    if labels is not None and not (labels := [labels] if isinstance(labels, str) else [*labels]):
+        raise ClientError("`labels` is empty. Name a label, or leave it out to allow all.")
     sources = iter([images] if isinstance(images, str | PathLike | bytes) else images)
     parts = []
     while chunk := (yield partial(_next_chunk, sources)):
         files = [("files", ("image", data)) for data in chunk]
-        options = {"files": files, "params": _given(top_k=top_k, version=version)}
+        options = {"files": files, "params": _given(top_k=top_k, version=version, labels=labels)}
         request = Request("POST", _path(model, "classify"), options, repeatable=True)
         parts.append((yield from call(request, wire.Classification)))
         version = parts[0].version  # One version answers for all, whatever goes live meanwhile.
@@ -83,13 +91,19 @@ def learn(
 
 
 def correct(
-    model: str, image: ImageSource, label: str, *, name: str | None = None
+    model: str, image: ImageSource, label: str, *, name: str | None = None, new_label: bool = False
 ) -> Operation[wire.Task]:
-    """Teaches one image, which from then on gets `label`."""
+    """Teaches one image, which from then on gets `label`.
+
+    A new label that is spelt nearly like an existing one needs `new_label`.
+    """
     if not isinstance(image, bytes):
         name = name or Path(image).name.encode(errors="replace").decode()
         image = yield Path(image).read_bytes
-    options = {"content": image, "params": _given(label=label, name=name)}
+    options = {
+        "content": image,
+        "params": _given(label=label, name=name, new_label=new_label or None),
+    }
     request = Request("POST", _path(model, "corrections"), options)
     return (yield from _succeeding(model, call(request, wire.Task)))
 
@@ -104,6 +118,7 @@ def edit(
     relabel: Mapping[str, str] | None = None,
     rename: Mapping[str, str] | None = None,
     merge: Mapping[str, str] | None = None,
+    new_label: bool = False,
     activate: bool = True,
     on_progress: OnProgress | None = None,
 ) -> Operation[wire.Task]:
@@ -116,6 +131,7 @@ def edit(
         relabel=relabel and dict(relabel),
         rename=rename and dict(rename),
         merge=merge and dict(merge),
+        new_label=new_label or None,
     )
     options = {"json": changes, "params": {"activate": activate}}
     submitting = call(Request("POST", _path(model, "edits"), options), wire.Task)
@@ -136,6 +152,37 @@ def export_version(
     data = yield from fetch(Request("GET", path, repeatable=True))
     yield partial(Path(target).write_bytes, data)
     return version
+
+
+def settings(model: str) -> Operation[ModelSettings]:
+    return _get(_path(model, "settings"), ModelSettings)
+
+
+def update_settings(model: str, /, **changes: float | None) -> Operation[ModelSettings]:
+    """Takes `precision` and `max_drop`. A precision of None turns `accept` off."""
+    request = Request("PATCH", _path(model, "settings"), {"json": changes}, repeatable=True)
+    return call(request, ModelSettings)
+
+
+def add_test_images(
+    model: str, source: Source, *, on_progress: OnProgress | None = None
+) -> Operation[wire.Task]:
+    """Adds a folder or archive to the test set. The server keeps these images' pixels."""
+    return _succeeding(model, _upload(model, "test-set", source, {}), on_progress)
+
+
+def test_set(model: str) -> Operation[TestSetSummary]:
+    return _get(_path(model, "test-set"), TestSetSummary)
+
+
+def delete_test_set(model: str) -> Operation[TestSetSummary]:
+    return call(Request("DELETE", _path(model, "test-set")), TestSetSummary)
+
+
+def test_score(model: str, version: int | None = None) -> Operation[TestScore]:
+    """Scores a version, by default the active one, on the test set as it is now."""
+    version = version or (yield from _active(model))
+    return (yield from _get(_path(model, "versions", str(version), "test"), TestScore))
 
 
 def task(model: str, task_id: str) -> Operation[wire.Task]:

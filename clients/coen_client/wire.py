@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from coen_schema.history import Event
+from coen_schema.owner import TestSetAddition
 from coen_schema.report import Kind, Report
 
 SHA256 = r"^[0-9a-f]{64}$"
@@ -34,6 +35,10 @@ class Prediction(Score):
     top: list[Score] = Field(description="The `top_k` likeliest labels, best first.")
     unknown: bool = Field(description="The image is like nothing that was taught.")
     familiarity: float = Field(description="How like the taught images it is, up to 1.")
+    accept: bool | None = Field(
+        default=None,
+        description="It can be taken without a person's look. Null until a precision is set.",
+    )
 
 
 class Classification(BaseModel):
@@ -43,6 +48,7 @@ class Classification(BaseModel):
         default=False,
         description="The replica could not load the active version, and used the last one it had.",
     )
+    notice: str | None = Field(default=None, description="Why nothing or little is accepted.")
 
 
 class Task(BaseModel):
@@ -59,6 +65,7 @@ class Task(BaseModel):
     notice: str | None = Field(description="Why the version is not live, and how to activate it.")
     error: str | None
     report: Report | None
+    test_set: TestSetAddition | None = Field(default=None, description="What it added to that.")
 
     @property
     def finished(self) -> bool:
@@ -71,6 +78,8 @@ class Tasks(BaseModel):
 
 class Parts(BaseModel):
     """The SHA-256 of each slice of an archive, in order."""
+
+    model_config = ConfigDict(extra="forbid")
 
     parts: list[Annotated[str, Field(pattern=SHA256)]] = Field(min_length=1, max_length=1000)
 

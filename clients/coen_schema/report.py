@@ -6,7 +6,7 @@ from pydantic import Field
 
 from coen_schema.base import Schema
 
-Kind = Literal["learn", "correct", "edit", "import"]
+Kind = Literal["learn", "correct", "edit", "import", "test-set"]
 
 
 class Skipped(Schema):
@@ -54,9 +54,12 @@ class LabelReport(Schema):
         description="Its images that `accuracy` counts: neither prompt nor head was fitted on them."
     )
     accuracy: float | None
-    change: float | None = Field(default=None, description="In accuracy, from the parent.")
+    change: float | None = Field(default=None, description="From the parent, on the same images.")
     confidence: float | None = Field(
         description="The mean probability of this label over its images, each held out."
+    )
+    alike: bool = Field(
+        default=False, description="Its photos seem to be of a few scenes, so `accuracy` flatters."
     )
 
 
@@ -94,9 +97,16 @@ class PoolEntry(Schema):
 class Assessment(Schema):
     """How good a version is, by cross-validation on its kept embeddings."""
 
-    accuracy: float | None = Field(description="The mean over labels.")
-    margin: float | None = Field(description="Two standard errors of `accuracy`.")
-    change: float | None = None
+    accuracy: float | None = Field(
+        description="The mean over the judged labels. Where it is null, `caveats` says why."
+    )
+    margin: float | None = Field(description="How far off `accuracy` may be.")
+    unjudged_labels: int = Field(default=0, description="How many labels `accuracy` leaves out.")
+    change: float | None = Field(
+        default=None,
+        description="From the parent, on the same images of the labels that both have.",
+    )
+    change_margin: float | None = None
     labels: list[LabelReport]
     confusions: list[Confusion]
     suspects: list[Suspect]
@@ -115,6 +125,40 @@ class Dropped(Schema):
     prompts: list[int] = Field(description="Entries whose prompt was trained on some of them.")
 
 
+class LabelScore(Schema):
+    label: str
+    images: int
+    accuracy: float
+    change: float | None
+
+
+class TestScore(Schema):
+    """How a version does on the model's test set."""
+
+    __test__ = False  # For pytest, which would take the name for a test's.
+
+    accuracy: float | None = Field(description="The share of `images` that it answers rightly.")
+    margin: float | None = Field(description="Two standard errors of `accuracy`.")
+    images: int = Field(description="The test images whose label it knows, less those `taught`.")
+    taught: int = Field(description="Left out, since the version was taught these very files.")
+    unknown_labels: list[str] = Field(description="Their test images are left out.")
+    untested_labels: list[str] = Field(description="The version's labels that have no test image.")
+    change: float | None = Field(description="From the parent, on the images that both score.")
+    change_margin: float | None = Field(description="Two paired standard errors of `change`.")
+    labels: list[LabelScore]
+
+
+class Acceptance(Schema):
+    """Which of a version's answers get `accept`, at the precision that its owner asked for."""
+
+    precision: float
+    threshold: float | None = Field(description="The least confidence. Null accepts nothing.")
+    share: float = Field(description="Of the images that are the evidence, those accepted.")
+    images: int = Field(description="The evidence: test images, or else held-out taught ones.")
+    excluded_labels: list[str] = Field(description="They lack evidence, and are never accepted.")
+    notice: str | None = Field(description="Why nothing or not every label is accepted.")
+
+
 class Report(Outcome):
     kind: Kind
     images: int = Field(default=0, description="Learnt by this task, the relabelled ones included.")
@@ -127,7 +171,10 @@ class Report(Outcome):
     new_labels: list[str] = Field(default=[], description="The labels that the parent lacks.")
     skipped: list[Skipped] = Field(default=[])
     dropped: Dropped | None = None
+    dropped_test_images: int = Field(default=0, description="Their pixels stay until a purge.")
     assessment: Assessment
+    test: TestScore | None = Field(default=None, description="On the test set as it was then.")
+    acceptance: Acceptance | None = Field(default=None, description="At the precision set then.")
     held_back: str | None = Field(
         default=None, description="Why the version was not to go live by itself."
     )

@@ -30,8 +30,14 @@ class Dataset:
             raise InvalidInputError(f"No file is a usable image. {file.name}: {_flaw(file)}")
 
 
+type Source = Path | IO[bytes] | Dataset
+
+
 @contextmanager
-def open_dataset(source: Path | IO[bytes], split: Split) -> Iterator[Dataset]:
+def open_dataset(source: Source, split: Split) -> Iterator[Dataset]:
+    if isinstance(source, Dataset):
+        yield source
+        return
     with open_files(source) as files:
         yield find_labelled(files, split)
 

@@ -1,9 +1,12 @@
 """What may be a label."""
 
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from coen.errors import InvalidInputError
+from rapidfuzz.distance import OSA
+
+from coen.errors import ConflictError, InvalidInputError
 
 MAX_LABEL_LENGTH = 255
 
@@ -32,3 +35,28 @@ def check_labels(labels: Iterable[str]) -> None:
                 f"The labels {twin!r} and {label!r} differ only in case or spaces. "
                 "Spell them alike if they are one label, or name them apart if they are two."
             )
+
+
+def near_match(label: str, known: Collection[str]) -> str | None:
+    """Returns the known label of which a new one may be a misspelling.
+
+    Labels that differ in their numbers, as product codes do, are taken to be meant.
+    """
+    if label in known or len(label) < 3:
+        return None
+    numbers, allowed = re.findall(r"\d+", label), 1 if len(label) < 8 else 2
+    candidates = [
+        (distance, other)
+        for other in known
+        if (distance := OSA.distance(label, other, processor=str.casefold)) <= allowed
+        and re.findall(r"\d+", other) == numbers
+    ]
+    return min(candidates)[1] if candidates else None
+
+
+def check_not_misspelt(label: str, known: Collection[str]) -> None:
+    if meant := near_match(label, known):
+        raise ConflictError(
+            f"There is no label {label!r}. Did you mean {meant!r}? To add {label!r} as a label of "
+            "its own, give `new_label=true`, or `--new-label`."
+        )

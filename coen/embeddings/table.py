@@ -1,5 +1,6 @@
 """Images' embeddings, held by reference so that selecting and joining them copies no vector."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -36,6 +37,11 @@ class EmbeddingTable:
     @property
     def width(self) -> int:
         return next(iter(self.blocks.values()))["queries"].shape[1]
+
+    @property
+    def identity(self) -> bytes:
+        """Within a process, a key for caches: it is equal only for the same vectors."""
+        return hashlib.sha256(self.ids.sort().values.numpy()).digest()
 
     def __getitem__(self, rows: Tensor) -> EmbeddingTable:
         return EmbeddingTable(self.ids[rows], self.blocks)

@@ -1,59 +1,80 @@
 """From out-of-fold predictions to the figures of a version's report."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from coen.embeddings.bank import EmbeddingBank
+from coen.evaluation.comparison import Comparison
 from coen.evaluation.cross_validation import OutOfFold
+from coen.evaluation.estimates import Estimate, estimate
+from coen.evaluation.scenes import alike_labels
 from coen.heads.pool import Pool
-from coen.wording import some
+from coen.wording import count, some
 from coen_schema.report import Assessment, Confusion, LabelReport, PoolEntry, Suspect, Takeover
 
 LISTED = 20
 SUSPECT_BELOW = 0.02
 """The probability of an image's own label."""
 SUSPECT_RIVAL = 0.8
+LINEAR_SHORTFALL = 0.1
+"""Where a label's linear head is this much worse than all its heads, its doubts mean little."""
 TAKEOVER_SHARE = 0.33
 FEW_JUDGED = 20
-TOO_ALIKE = 0.5
-"""A label's distance to its own images, over its distance to them from the next label."""
+ALIKE_ERROR, ALIKE_CHANGE_ERROR = 0.2, 0.1
+"""How far off the accuracy, and its change, can be for a label whose photos are of a few scenes."""
 
 
 def assess(
-    bank: EmbeddingBank, pool: Pool, checked: OutOfFold, sample: Tensor, old_labels: Collection[str]
+    bank: EmbeddingBank,
+    pool: Pool,
+    checked: OutOfFold,
+    sample: Tensor,
+    comparison: Comparison | None,
 ) -> Assessment:
     """The figures come from the `sample` of the `checked` images, and the suspects from all."""
-    oof, count = checked[sample], len(checked.labels)
-    images = bank.numbered_labels[1].bincount().tolist()
-    judged = oof.truth[oof.unseen].bincount(minlength=count).tolist()
-    accuracies = _mean_by_label(oof.predicted == oof.truth, oof.truth, oof.unseen, count)
-    confidences = _mean_by_label(oof.truth_probability, oof.truth, oof.evaluable, count)
+    oof, alike = checked[sample], alike_labels(bank)
+    accuracy = estimate(oof.predicted == oof.truth, oof, oof.unseen)
+    change = _change(comparison) or Estimate([None] * len(oof.labels), None, None)
+    columns = zip(
+        bank.numbered_labels[1].bincount().tolist(),
+        oof.truth[oof.unseen].bincount(minlength=len(oof.labels)).tolist(),
+        accuracy.by_label,
+        change.by_label,
+        estimate(oof.truth_probability, oof, oof.all_heads).by_label,
+        strict=True,
+    )
     labels = [
-        LabelReport(label=label, images=held, judged=n, accuracy=accuracy, confidence=confidence)
-        for label, held, n, accuracy, confidence in zip(
-            oof.labels, images, judged, accuracies, confidences, strict=True
+        LabelReport(
+            label=label,
+            images=n,
+            judged=j,
+            accuracy=a,
+            change=d,
+            confidence=c,
+            alike=label in alike,
         )
+        for label, (n, j, a, d, c) in zip(oof.labels, columns, strict=True)
     ]
-    rated = [(x.accuracy, x.judged) for x in labels if x.accuracy is not None]
-    # Half an image on either side, so that 5 of 5 does not pass for certainty.
-    variance = sum((p := (a * n + 0.5) / (n + 1)) * (1 - p) / n for a, n in rated)
-    sizes = Counter(bank.entries.tolist())
+    alike_share = _share([x.alike for x in labels if x.accuracy is not None])
+    changed_share = _share([x.alike for x in labels if x.change is not None])
+    is_told, sizes = alike_share <= 0.5, Counter(bank.entries.tolist())
     return Assessment(
-        accuracy=round(fmean(a for a, _ in rated), 4) if rated else None,
-        margin=round(2 * math.sqrt(variance) / len(rated), 4) if rated else None,
+        accuracy=accuracy.mean if is_told else None,
+        margin=_widened(accuracy.margin, ALIKE_ERROR * alike_share) if is_told else None,
+        unjudged_labels=sum(x.accuracy is None for x in labels),
+        change=change.mean,
+        change_margin=_widened(change.margin, ALIKE_CHANGE_ERROR * changed_share),
         labels=labels,
         confusions=[
             Confusion(label=label, taken_for=predicted, images=n)
             for (label, predicted), n in _mistakes(oof, oof.unseen).most_common(LISTED)
         ],
         suspects=_suspects(checked),
-        takeovers=_takeovers(oof, old_labels),
-        caveats=_caveats(labels, oof),
+        takeovers=_takeovers(oof, comparison.before.labels if comparison else ()),
+        caveats=_caveats(labels, is_told),
         pool=[
             PoolEntry(id=e.id, has_prompt=e.prompt is not None, images=sizes[e.id], labels=e.labels)
             for e in pool.entries
@@ -61,25 +82,28 @@ def assess(
     )
 
 
-def with_changes(assessment: Assessment, parent: Assessment | None) -> Assessment:
-    """Fills in each accuracy's change from the parent."""
-    before = {x.label: x.accuracy for x in parent.labels} if parent else {}
-    labels = [
-        x.model_copy(update={"change": _difference(x.accuracy, before.get(x.label))})
-        for x in assessment.labels
-    ]
-    change = _difference(assessment.accuracy, parent.accuracy if parent else None)
-    return assessment.model_copy(update={"labels": labels, "change": change})
+def without_changes(assessment: Assessment) -> Assessment:
+    """For an imported version, whose changes were from a parent elsewhere."""
+    labels = [x.model_copy(update={"change": None}) for x in assessment.labels]
+    return assessment.model_copy(update={"labels": labels, "change": None, "change_margin": None})
 
 
-def _difference(after: float | None, before: float | None) -> float | None:
-    return None if after is None or before is None else round(after - before, 4)
+def _change(comparison: Comparison | None) -> Estimate | None:
+    """On the labels that both versions have, and the images that neither's prompts trained on."""
+    if comparison is None:
+        return None
+    before, after = comparison.before, comparison.after
+    # An image of an old label is fair even where the parent had no other image of that label.
+    is_fair = (before.unseen | ~comparison.was_held) & after.unseen & comparison.is_old_label
+    return estimate(comparison.right_after.int() - comparison.right_before.int(), after, is_fair)
 
 
-def _mean_by_label(values: Tensor, labels: Tensor, mask: Tensor, count: int) -> list[float | None]:
-    sums = torch.zeros(count).index_add(0, labels[mask], values[mask].float())
-    means = sums / labels[mask].bincount(minlength=count)
-    return [None if math.isnan(mean) else round(mean, 4) for mean in means.tolist()]
+def _share(flags: Sequence[bool]) -> float:
+    return sum(flags) / max(len(flags), 1)
+
+
+def _widened(margin: float | None, more: float) -> float | None:
+    return None if margin is None else round(margin + more, 4)
 
 
 def _mistakes(oof: OutOfFold, mask: Tensor) -> Counter[tuple[str, str]]:
@@ -89,8 +113,14 @@ def _mistakes(oof: OutOfFold, mask: Tensor) -> Counter[tuple[str, str]]:
 
 
 def _suspects(oof: OutOfFold) -> list[Suspect]:
-    doubted = (oof.truth_probability < SUSPECT_BELOW) & (oof.predicted_probability > SUSPECT_RIVAL)
-    rows = (doubted & oof.evaluable).nonzero()[:, 0]
+    own, right = oof.truth_probability, oof.predicted == oof.truth
+    linear, served = (
+        torch.tensor([x or 0 for x in estimate(right, oof, oof.evaluable & mask).by_label])
+        for mask in (~oof.all_heads, oof.all_heads)
+    )
+    is_sound = oof.all_heads | (oof.evaluable & (served - linear < LINEAR_SHORTFALL)[oof.truth])
+    doubted = is_sound & (own < SUSPECT_BELOW) & (oof.predicted_probability > SUSPECT_RIVAL)
+    rows = doubted.nonzero()[:, 0]
     return [
         Suspect(
             name=(example := oof.examples[row]).name,
@@ -99,13 +129,13 @@ def _suspects(oof: OutOfFold) -> list[Suspect]:
             looks_like=oof.labels[oof.predicted[row]],
             confidence=round(float(oof.predicted_probability[row]), 4),
         )
-        for row in rows[oof.truth_probability[rows].argsort()][:LISTED].tolist()
+        for row in rows[own[rows].argsort()][:LISTED].tolist()
     ]
 
 
 def _takeovers(oof: OutOfFold, old_labels: Collection[str]) -> list[Takeover]:
-    mistakes = _mistakes(oof, oof.evaluable)
-    sizes = Counter(oof.labels[label] for label in oof.truth[oof.evaluable].tolist())
+    mistakes, old_labels = _mistakes(oof, oof.all_heads), set(old_labels)
+    sizes = Counter(oof.labels[label] for label in oof.truth[oof.all_heads].tolist())
     found = []
     for (old, new), taken in mistakes.most_common():
         if old in old_labels and new not in old_labels and taken >= 2:
@@ -115,25 +145,22 @@ def _takeovers(oof: OutOfFold, old_labels: Collection[str]) -> list[Takeover]:
     return found
 
 
-def _caveats(labels: Sequence[LabelReport], oof: OutOfFold) -> list[str]:
+def _caveats(labels: Sequence[LabelReport], is_told: bool) -> list[str]:
     caveats = []
-    own, other = (
-        _mean_by_label(1 - cosine, oof.truth, oof.evaluable, len(labels))
-        for cosine in (oof.own_cosine, oof.other_cosine)
-    )
-    alike = [
-        x.label
-        for x, near, far in zip(labels, own, other, strict=True)
-        if near is not None and far is not None and near < TOO_ALIKE * far and len(labels) > 1
-    ]
-    if alike:
+    if unjudged := [x.label for x in labels if x.accuracy is None]:
         caveats.append(
-            f"The images within {some(alike)} are much alike, as photos of one scene are. If new "
-            "images come from other scenes, their accuracy will be lower than reported."
+            f"{len(unjudged):,} of {count(len(labels), 'label')} could not be judged, for lack of "
+            f"different photos: {some(unjudged)}. Expect them to do worse than the rest."
         )
-    if few := [x.label for x in labels if x.judged < FEW_JUDGED]:
+    if alike := [x.label for x in labels if x.alike]:
+        result = "the margin is wider" if is_told else "no overall accuracy is given"
+        caveats.append(
+            f"The photos of {some(alike)} seem to come from a few scenes. Testing them on each "
+            f"other would flatter the model, so {result}. A test set of other scenes tells more."
+        )
+    if few := [x.label for x in labels if 0 < x.judged < FEW_JUDGED]:
         caveats.append(
             f"Fewer than {FEW_JUDGED} images each were held out of {some(few)}, so the "
-            "accuracy of each, and of a small set of them, may be many points off."
+            "accuracy of each may be many points off."
         )
     return caveats

@@ -3,12 +3,15 @@
 Nothing is fitted beforehand, so it adds nothing to the cost of an edit.
 """
 
+import hashlib
+import threading
 from bisect import bisect_left
 from collections.abc import Collection
 from functools import cached_property
 
 import torch
 import torch.nn.functional as F
+from cachetools import LRUCache, cached
 from torch import Tensor
 
 from coen.embeddings.bank import EmbeddingBank, rows_by
@@ -23,6 +26,7 @@ NEIGHBOURS = 128
 PENALTY = 0.1
 LOGIT_WEIGHT, SCORE_WEIGHT = 0.8, 2.4
 """Of the earlier heads' logit and of the ridge score, in the new logit."""
+CACHED_SCORES = 50_000
 
 
 class LocalRidge:
@@ -40,7 +44,7 @@ class LocalRidge:
             scores = self._scores(features[image], [labels[column] for column in own])
             before = probabilities[image, own]
             logits = LOGIT_WEIGHT * before.log() + SCORE_WEIGHT * scores
-            refined[image, own] = before.sum() * logits.softmax(0)
+            refined[image, own] = before.sum() * logits.softmax(0).to(before.dtype)
         return refined
 
     def _scores(self, feature: Tensor, candidates: list[str]) -> Tensor:
@@ -61,3 +65,19 @@ class LocalRidge:
     def _rows(self) -> dict[str, Tensor]:
         rows = rows_by([example.label for example in self._bank.examples])
         return {label: self._bank.first_by_hash(rows[label], MAX_IMAGES) for label in self._labels}
+
+
+class CachingLocalRidge(LocalRidge):
+    """For cross-validation, which asks about the same images after every edit."""
+
+    def _key(self, feature: Tensor, candidates: list[str]) -> tuple[bytes, ...]:
+        own = hashlib.sha256(feature.numpy()).digest()
+        return own, *(self._identities[label] for label in candidates)
+
+    @cached(LRUCache(CACHED_SCORES), key=_key, lock=threading.Lock())
+    def _scores(self, feature: Tensor, candidates: list[str]) -> Tensor:
+        return super()._scores(feature, candidates)
+
+    @cached_property
+    def _identities(self) -> dict[str, bytes]:
+        return {label: self._bank.embeddings[rows].identity for label, rows in self._rows.items()}

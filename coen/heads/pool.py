@@ -32,7 +32,7 @@ class Entry:
     head: LinearHead
     second_head: SubspaceHead | KernelHead | None = None
     local_ridge: LocalRidge | None = None
-    """Goes with a subspace head, in a pool that is loaded to answer."""
+    """Goes with a subspace head. It is not stored, since it only reads the embeddings."""
 
     def probabilities(self, features: Tensor) -> Tensor:
         probabilities = self.head.probabilities(features)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from coen.data.labels import check_labels, normalised
-from coen.errors import ConflictError, InvalidInputError, NotFoundError
+from coen.data.labels import check_labels, check_not_misspelt, normalised
+from coen.errors import ConflictError, NotFoundError
 from coen.jobs.spec import Edit
 from coen.learning.state import ModelState, StoredState
 from coen.store.examples import Example
@@ -17,8 +17,6 @@ from coen.wording import some
 
 def edited(state: ModelState, edit: Edit, versions: Versions) -> ModelState:
     """Returns the state after `edit`."""
-    if edit == Edit():
-        raise InvalidInputError(f"The edit is empty. Give one of: {', '.join(Edit.model_fields)}.")
     for task in edit.drop_tasks:
         state = _drop_task(state, versions.find_task(task).task, versions)
     for task in edit.apply_tasks:
@@ -29,7 +27,7 @@ def edited(state: ModelState, edit: Edit, versions: Versions) -> ModelState:
     if edit.drop_labels:
         state = state.without(_with_labels(state, edit.drop_labels))
     if edit.relabel:
-        state = _relabel(state, edit.relabel)
+        state = _relabel(state, edit.relabel, edit.new_label)
     if edit.rename:
         state = _rename(state, edit.rename, merge=False)
     if edit.merge:
@@ -97,7 +95,9 @@ def _apply_task(state: ModelState, version: int, versions: Versions) -> ModelSta
     return state
 
 
-def _relabel(state: ModelState, labels: Mapping[str, str]) -> ModelState:
+def _relabel(state: ModelState, labels: Mapping[str, str], may_be_new: bool) -> ModelState:
+    for label in set(labels.values()) if not may_be_new else ():
+        check_not_misspelt(normalised(label), state.bank.numbered_labels[0])
     images = find_images(state.bank.examples, labels)
     new_label = dict(zip(images, map(normalised, labels.values()), strict=True))
     moved = state.bank[state.bank.among(images)]

@@ -1,23 +1,25 @@
 """Computing the next version. Nothing here writes to the store."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import IO, Any
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from coen.data.dataset import Dataset, open_dataset, single_image
-from coen.data.labels import check_labels
+from coen.data.dataset import Dataset, Source, open_dataset, single_image
+from coen.data.labels import check_labels, check_not_misspelt, normalised
 from coen.defaults import DEFAULT_RECIPE
 from coen.errors import ConflictError, InvalidInputError
-from coen.evaluation.assessment import with_changes
-from coen.evaluation.guard import find_damage
+from coen.evaluation.assessment import without_changes
+from coen.evaluation.guard import Evidence, reason_to_hold
 from coen.inference import Request, predict
 from coen.jobs.edits import edited
+from coen.jobs.lineage import descended, renamed_labels, split_drops
 from coen.jobs.spec import Edit, JobSpec
 from coen.learning.refit import refit
 from coen.learning.state import ModelState, StoredState
@@ -27,12 +29,15 @@ from coen.runtime import Runtime
 from coen.store.bundle import read_bundle
 from coen.store.examples import read_dropped, read_examples
 from coen.store.holdings import versions_holding
-from coen.store.records import Draft, Files, Manifest, Pointer
+from coen.store.owner import read_owner
+from coen.store.records import Draft, Files, Lineage, Manifest, Pointer
 from coen.store.versions import Versions
 from coen.task import TaskLoader
+from coen.testset.judge import Judge, Subject
+from coen.testset.scoring import current_labels
+from coen.testset.store import KeptImages
 from coen_schema.report import Report, Transfer
 
-type Source = Path | IO[bytes] | Dataset
 type ReportFields = dict[str, Any]
 """Fields of the report that depend on the kind of job."""
 _REFITS = ("correct", "edit")
@@ -47,6 +52,7 @@ class Candidate:
     files: Files
     base: Pointer | None
     """The pointer to its parent."""
+    save_test_answers: Callable[[], None] = lambda: None
 
 
 class Job:
@@ -57,6 +63,7 @@ class Job:
         self._base = versions.active() if spec.kind == "edit" else versions.pointer()
         self._parent = parent = versions.manifest(self._base) if self._base else None
         self._files = versions.files(parent) if parent else None
+        self._lineage: Lineage = parent or Lineage()
         self._old_labels = parent.labels if parent else []
         self._recipe_name = spec.recipe or (parent.recipe if parent else DEFAULT_RECIPE)
         self._recipe = runtime.recipe(self._recipe_name)
@@ -91,17 +98,24 @@ class Job:
         else:
             fit, fields = self._learn(source, task_id, progress)
 
-        before = self._parent.report.assessment if self._parent else None
-        labels = [item.label for item in fit.assessment.labels]
+        assessment, owner = fit.assessment, read_owner(self._versions)
+        labels = [item.label for item in assessment.labels]
         if fit.dropped:
             fit.dropped.versions = versions_holding(self._versions, read_dropped(fit.files))
+        load = cache(partial(self._runtime.recipe(self._recipe_name).load, fit.files))
+        subject = Subject(task_id, assessment, self._lineage, fit.files, load)
+        parent = Subject.stored(self._versions, self._runtime, self._base) if self._base else None
+        test = (judge := Judge(self._versions, self._runtime, progress)).score(subject, parent)
+        evidence = replace(self._task_evidence(fit, fields), test=test, max_drop=owner.max_drop)
         report = Report(
             **fields,
             kind=self._spec.kind,
             new_labels=sorted(set(labels).difference(self._old_labels)),
             dropped=fit.dropped,
-            assessment=with_changes(fit.assessment, before),
-            held_back=self._damage(fit, fields.get("labels", []))
+            assessment=assessment,
+            test=test,
+            acceptance=judge.acceptance(subject, owner.precision),
+            held_back=reason_to_hold(evidence)
             or (None if self._spec.activate else "The task asked for that."),
             seconds=round(time.monotonic() - started, 3),
         )
@@ -112,29 +126,38 @@ class Job:
             backbone=self._runtime.backbone.record,
             engine=self._runtime.backbone.engine,
             labels=labels,
-            pool_size=len(fit.assessment.pool),
+            pool_size=len(assessment.pool),
             report=report,
+            renames=self._lineage.renames,
+            dropped_tests=self._lineage.dropped_tests,
         )
-        return Candidate(draft, fit.files, self._base)
+        return Candidate(draft, fit.files, self._base, judge.save)
 
-    def _damage(self, fit: FitResult, labels: list[str]) -> str | None:
-        """Runs the guard on a task, new or applied. Other jobs say outright what is to change."""
-        spec = self._spec
+    def _task_evidence(self, fit: FitResult, fields: ReportFields) -> Evidence:
+        """Only a task, new or applied, has any. Other jobs say outright what is to change."""
+        spec, parent = self._spec, self._parent
         is_applied = spec.kind == "edit" and spec.edit == Edit(apply_tasks=spec.edit.apply_tasks)
-        if not (self._parent and (spec.kind == "learn" or (is_applied and not fit.dropped))):
-            return None
-        replaced = labels if spec.replace else []
-        return find_damage({x: y for x, y in fit.confidence_changes().items() if x not in replaced})
+        if not (parent and (spec.kind == "learn" or (is_applied and not fit.dropped))):
+            return Evidence()
+        sizes = {x.label: x.images for x in parent.report.assessment.labels}
+        for label in fields["labels"] if spec.replace else ():
+            sizes.pop(label, None)
+        moved: Counter[tuple[str, str]] = Counter()
+        if fields["relabelled"]:
+            was = {x.sha256: x.label for x in read_examples(self._files or {})}
+            now = (x for x in read_examples(fit.files) if was.get(x.sha256, x.label) != x.label)
+            moved.update((was[x.sha256], x.label) for x in now)
+        return Evidence(fit.comparison, sizes, moved)
 
     @contextmanager
     def _dataset(self, source: Source) -> Iterator[Dataset]:
         spec = self._spec
         if spec.kind == "correct" and not isinstance(source, Dataset):
             source = single_image(source, spec.label or "", spec.name)
-        with (
-            nullcontext(source) if isinstance(source, Dataset) else open_dataset(source, "train")
-        ) as dataset:
+        with open_dataset(source, "train") as dataset:
             check_labels([*self._old_labels, *(label for _, label in dataset.labelled)])
+            if spec.kind == "correct" and not spec.new_label:
+                check_not_misspelt(normalised(spec.label or ""), self._old_labels)
             yield dataset
 
     def _learn(
@@ -156,18 +179,31 @@ class Job:
             skipped=task.skipped,
         )
 
-    def _edited(self) -> tuple[StoredState, ModelState]:
+    def _edited(self) -> tuple[StoredState, ModelState, set[str]]:
+        """Returns the state before and after, and the ids of the test images that are dropped."""
         assert self._files is not None
+        if not (edit := self._spec.edit).model_dump(exclude={"new_label"}, exclude_defaults=True):
+            wanted = ", ".join(x for x in Edit.model_fields if x != "new_label")
+            raise InvalidInputError(f"The edit is empty. Give one of: {wanted}.")
         before = StoredState.from_files(self._files)
-        return before, edited(before.state, self._spec.edit, self._versions)
+        tests = current_labels(KeptImages(self._versions).images(), self._old_labels, self._lineage)
+        edit, dropped = split_drops(edit, before.state.bank.examples, tests)
+        after = edited(before.state, edit, self._versions)
+        if tests:  # A taught image that goes takes its copy in the test set with it.
+            gone = {x.sha256 for x in before.state.bank.examples}
+            gone -= {x.sha256 for x in after.bank.examples}
+            dropped |= {image.id for image in tests if image.sha256 in gone}
+        return before, after, dropped
 
     def _edit(self, progress: Progress) -> tuple[FitResult, ReportFields]:
-        before, after = self._edited()
-        fit = refit(after, before, progress)
+        (before, after, dropped), renamed = self._edited(), renamed_labels(self._spec.edit)
+        self._lineage = descended(self._lineage, renamed, dropped)
+        fit = refit(after, before, progress, renamed)
         held = {example.sha256: example.label for example in before.state.bank.examples}
         changed = [x for x in after.bank.examples if held.get(x.sha256) != x.label]
         return fit, {
             "transfer": _NO_IMAGES,
+            "dropped_test_images": len(dropped),
             "images": len(changed),
             "relabelled": sum(example.sha256 in held for example in changed),
             "labels": sorted({example.label for example in changed}),
@@ -202,4 +238,4 @@ class Job:
         except Exception as error:  # Its checksums are right, but anyone can write checksums.
             raise InvalidInputError(f"The version in this file does not work ({error}).") from None
         self._recipe_name = manifest.recipe
-        return FitResult(files, assessment), {"transfer": _NO_IMAGES}
+        return FitResult(files, without_changes(assessment)), {"transfer": _NO_IMAGES}

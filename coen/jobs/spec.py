@@ -23,6 +23,8 @@ class Edit(BaseModel):
     rename: dict[str, str] = {}
     merge: dict[str, str] = {}
     """The existing label that each of these labels joins."""
+    new_label: bool = False
+    """Lets `relabel` add a label that is spelt nearly like an existing one."""
 
 
 class JobSpec(BaseModel):
@@ -35,4 +37,5 @@ class JobSpec(BaseModel):
     label: str | None = None
     """Of a correction's image."""
     name: str | None = None
+    new_label: bool = False
     edit: Edit = Edit()

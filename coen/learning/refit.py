@@ -1,7 +1,9 @@
 """From a changed state to the next version, at about the cost of what changed."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -9,14 +11,15 @@ from coen.embeddings.bank import EmbeddingBank
 from coen.embeddings.holdout import stable_sample
 from coen.embeddings.shards import bank_digests
 from coen.evaluation.assessment import assess
-from coen.evaluation.cross_validation import cross_validate
+from coen.evaluation.comparison import compare
+from coen.evaluation.cross_validation import cross_validate, to_judge
 from coen.evaluation.doubts import doubted_before, doubts_file
-from coen.evaluation.guard import ConfidenceChange, confidence_changes
-from coen.heads.fitting import fit_pool
+from coen.evaluation.verdicts import verdicts_file
+from coen.heads.fitting import PoolFit, fit_pool
 from coen.heads.moments import PoolMoments
 from coen.heads.overrides import Overrides
 from coen.heads.predictor import PoolPredictor
-from coen.heads.subspace_fitting import unchanged_subspaces, with_subspaces
+from coen.heads.subspace_fitting import unchanged_subspaces, with_large_labels
 from coen.learning.state import ModelState, StoredState
 from coen.progress import Progress
 from coen.recipe import FitResult
@@ -30,31 +33,46 @@ SAMPLE_SIZE = 10_000
 CACHED_HEADS = 24
 """Routers and entries whose moments stay in RAM: 28 MB each with ViT-B."""
 
-_moments: LRUCache[tuple[str, ...], PoolMoments] = LRUCache(
-    CACHED_HEADS, lambda moments: 1 + len(moments.entries)
+
+class _Fitted(NamedTuple):
+    moments: PoolMoments
+    fit: PoolFit | None
+    """None for a model with no image."""
+
+
+_fitted: LRUCache[tuple[str, ...], _Fitted] = LRUCache(
+    CACHED_HEADS, lambda fitted: 1 + len(fitted.moments.entries)
 )
-_moments_lock = threading.Lock()
+_fitted_lock = threading.Lock()
 
 
-def refit(state: ModelState, parent: StoredState, progress: Progress) -> FitResult:
+def refit(
+    state: ModelState,
+    parent: StoredState,
+    progress: Progress,
+    renamed: Mapping[str, str] | None = None,
+) -> FitResult:
     """Fits the heads to `state`, which was derived from `parent`, and cross-validates them."""
     bank, old = state.bank, parent.state.bank
     is_new = bank.differs_from(old)
     added, removed = bank[is_new], old[old.differs_from(bank)]
-    with _moments_lock:
-        old_moments = _moments.get(bank_digests(parent.files))
-    old_moments = old_moments or _remember(parent.files, PoolMoments.of(old, progress))
+    old_moments, old_fit = _fit_of(parent, progress)
     moments = old_moments.updated(added, removed, progress)
 
     sample = stable_sample(bank, SAMPLE_SIZE)
-    fit = fit_pool(moments, bank[sample], state.prompts)
     known = unchanged_subspaces(parent.pool, EmbeddingBank.join([added, removed]))
-    pool = with_subspaces(fit, bank, known, progress)
+    fit = with_large_labels(fit_pool(moments, bank[sample], state.prompts), bank, known, progress)
     progress.advance("checking the version")
     judged = sample | is_new | doubted_before(parent.files, bank)
-    checked = cross_validate(fit, bank, judged)
-    held_out = checked[sample[judged] & checked.evaluable]
+    checked = cross_validate(fit, images := to_judge(bank, judged))
+    held_out, pool = checked[sample[judged] & checked.evaluable], fit.whole.pool
     familiarity = fit.whole.familiarity.calibrated(pool, held_out.familiarity, held_out.entries)
+    progress.advance("checking the version")
+    # An image that no head can judge is still compared: the parent may know it by another name.
+    paired = sample[judged] & (checked.all_heads | ~checked.evaluable)
+    comparison = None
+    if old_fit:
+        comparison = compare(old_fit, old, checked[paired], images[paired], renamed or {})
 
     gone = removed[~removed.among(added.examples)]
     dropped = read_dropped(parent.files) - set(map(fingerprint, added.examples))
@@ -64,24 +82,31 @@ def refit(state: ModelState, parent: StoredState, progress: Progress) -> FitResu
         PoolPredictor(pool, familiarity, Overrides.of(bank)).to_files()
         | parent.stored_bank.files_of(bank)
         | dropped_file(dropped | set(map(fingerprint, gone.examples)))
-        | doubts_file(checked),
+        | doubts_file(checked)
+        | verdicts_file(held_out),
     )
-    _remember(files, moments)
-
-    def changes() -> dict[str, ConfidenceChange]:
-        old_fit = fit_pool(old_moments, old[stable_sample(old, SAMPLE_SIZE)], parent.state.prompts)
-        return confidence_changes(old_fit, old, fit, bank)
-
+    _remember(files, _Fitted(moments, fit))
     return FitResult(
         files,
-        assess(bank, pool, checked, sample[judged], set(old.numbered_labels[0])),
+        assess(bank, pool, checked, sample[judged], comparison),
         Dropped(images=len(gone), prompts=shaped) if len(gone) else None,
-        changes,
+        comparison,
     )
 
 
-def _remember(files: Files, moments: PoolMoments) -> PoolMoments:
-    with _moments_lock, suppress(ValueError):  # A pool too large for the cache is summed afresh.
-        if files:
-            _moments[bank_digests(files)] = moments
-    return moments
+def _fit_of(stored: StoredState, progress: Progress) -> _Fitted:
+    with _fitted_lock:
+        if found := _fitted.get(bank_digests(stored.files)):
+            return found
+    moments = PoolMoments.of(bank := stored.state.bank, progress)
+    if not len(bank):
+        return _Fitted(moments, None)
+    fit = fit_pool(moments, bank[stable_sample(bank, SAMPLE_SIZE)], stored.state.prompts)
+    known = unchanged_subspaces(stored.pool, EmbeddingBank.empty(bank.embeddings.width))
+    return _remember(stored.files, _Fitted(moments, with_large_labels(fit, bank, known, progress)))
+
+
+def _remember(files: Files, fitted: _Fitted) -> _Fitted:
+    with _fitted_lock, suppress(ValueError):  # A pool too large for the cache is summed afresh.
+        _fitted[bank_digests(files)] = fitted
+    return fitted

@@ -89,7 +89,20 @@ class Pointer(Tag):
     moved: Stamp
 
 
-class Draft(Record):
+class Rename(BaseModel):
+    time: datetime
+    names: dict[str, str]
+
+
+class Lineage(Record):
+    """What the edits of a version and its ancestors mean for the test set."""
+
+    renames: list[Rename] = Field(default_factory=list)
+    dropped_tests: list[str] = Field(default_factory=list)
+    """The ids of test images."""
+
+
+class Draft(Lineage):
     """What the learner knows of a version before the store has numbered it."""
 
     task: str

@@ -30,13 +30,13 @@ class Versions:
 
     def __init__(self, storage: Storage, model: str) -> None:
         self.model = model
-        self._storage = storage
-        self._prefix = model_prefix(model)
-        self._pointer_key = f"{self._prefix}/active.json"
-        self.blobs = Blobs(storage, f"{self._prefix}/files")
+        self.storage = storage
+        self.prefix = model_prefix(model)
+        self._pointer_key = f"{self.prefix}/active.json"
+        self.blobs = Blobs(storage, f"{self.prefix}/files")
 
     def pointer(self) -> Pointer | None:
-        data = self._storage.read(self._pointer_key)
+        data = self.storage.read(self._pointer_key)
         return None if data is None else Pointer.from_bytes(data)
 
     def active(self) -> Pointer:
@@ -101,16 +101,16 @@ class Versions:
 
     def moves(self) -> list[Pointer]:
         """Every state of the pointer, oldest first."""
-        keys = [f"{self._prefix}/moves/{number}.json" for number in self._numbered("moves")]
+        keys = [f"{self.prefix}/moves/{number}.json" for number in self._numbered("moves")]
         found = {}
-        for data in filter(None, map(self._storage.read, [*keys, self._pointer_key])):
+        for data in filter(None, map(self.storage.read, [*keys, self._pointer_key])):
             with suppress(DamagedStoreError):
                 pointer = Pointer.from_bytes(data)
                 found[pointer.generation] = pointer
         return list(found.values())
 
     def lock(self) -> AbstractContextManager[object]:
-        return self._storage.exclusive(f"model-{self.model}")
+        return self.storage.exclusive(f"model-{self.model}")
 
     def add(
         self, draft: Draft, files: Mapping[str, bytes], base: Pointer | None, actor: str | None
@@ -139,7 +139,7 @@ class Versions:
     def activate(self, manifest: Manifest, actor: str | None) -> bool:
         """Makes a new version live, unless the pointer has moved since its learning began."""
         with self.lock():
-            seen = self._storage.read(self._pointer_key)
+            seen = self.storage.read(self._pointer_key)
             generation = Pointer.from_bytes(seen).generation if seen else 0
             if generation == manifest.parent_generation:
                 self._move(seen, self.tag(manifest.version), "activate", actor)
@@ -159,7 +159,7 @@ class Versions:
             check(manifest := self.manifest(tag))
             for digest in manifest.files.values():
                 self.blobs.read(digest)
-            self._move(self._storage.read(self._pointer_key), tag, "rollback", actor)
+            self._move(self.storage.read(self._pointer_key), tag, "rollback", actor)
             return version
 
     def remove(self, choose: Callable[[], Collection[int]], actor: str | None) -> list[int]:
@@ -179,12 +179,12 @@ class Versions:
 
     def delete(self) -> None:
         """Deletes all that the model has. Call it with the lock held."""
-        self._storage.delete(self._pointer_key)
-        folders = self._storage.folders(self._prefix)
+        self.storage.delete(self._pointer_key)
+        folders = self.storage.folders(self.prefix)
         # While it has versions the model is listed, so a delete that a crash cut can be repeated.
         for folder in sorted(folders, key=lambda folder: folder == "versions"):
-            for name in self._storage.files(f"{self._prefix}/{folder}"):
-                self._storage.delete(f"{self._prefix}/{folder}/{name}")
+            for name in self.storage.files(f"{self.prefix}/{folder}"):
+                self.storage.delete(f"{self.prefix}/{folder}/{name}")
 
     def _register(
         self, draft: Draft, digests: dict[str, str], base: Pointer | None, actor: str | None
@@ -220,7 +220,7 @@ class Versions:
                 return
             generation = last.generation if last else 0
             if seen:
-                self._storage.swap(f"{self._prefix}/moves/{generation}.json", None, seen)
+                self.storage.swap(f"{self.prefix}/moves/{generation}.json", None, seen)
         moved = Pointer(
             version=tag.version,
             manifest_sha256=tag.manifest_sha256,
@@ -232,7 +232,7 @@ class Versions:
 
     def _swap(self, key: str, expected: bytes | None, data: bytes) -> None:
         # On object storage a lock can expire under a stalled holder, which this then stops.
-        if not self._storage.swap(key, expected, data):
+        if not self.storage.swap(key, expected, data):
             raise ConflictError("Another process changed the model meanwhile. Try again.")
 
     def _in_use(self, besides: Collection[int] = ()) -> set[str]:
@@ -254,7 +254,7 @@ class Versions:
             self.blobs.delete(digest)
 
     def _registration(self, version: int) -> Registration:
-        data = self._storage.read(self._version_key(version))
+        data = self.storage.read(self._version_key(version))
         if data is None:
             raise NotFoundError(
                 f"The model {self.model!r} has no version {version}. List its versions to see all."
@@ -262,8 +262,8 @@ class Versions:
         return Registration.from_bytes(data)
 
     def _version_key(self, version: int) -> str:
-        return f"{self._prefix}/versions/{version}.json"
+        return f"{self.prefix}/versions/{version}.json"
 
     def _numbered(self, folder: str) -> list[int]:
-        names = self._storage.files(f"{self._prefix}/{folder}")
+        names = self.storage.files(f"{self.prefix}/{folder}")
         return sorted(int(match[1]) for n in names if (match := re.fullmatch(r"(\d+)\.json", n)))

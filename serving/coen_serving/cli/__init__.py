@@ -6,7 +6,7 @@ import typer
 
 from coen.errors import CoenError
 from coen_client import ClientError
-from coen_serving.cli import benchmark, classify, edit, inspect, keys, serve, teach
+from coen_serving.cli import benchmark, classify, edit, inspect, keys, owner, serve, teach
 from coen_serving.cli.terminal import say
 
 app = typer.Typer(
@@ -16,8 +16,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (serve, teach, classify, inspect, edit, benchmark):
+for module in (serve, teach, classify, inspect, edit, owner, benchmark):
     app.add_typer(module.app)
+app.add_typer(owner.test_set, name="test-set")
 app.add_typer(keys.app, name="keys")
 
 

@@ -22,13 +22,14 @@ def classify(
     paths: Annotated[list[Path], Argument(exists=True, help="Image files, or folders of them.")],
     top_k: Annotated[int, Option(min=1, help="How many labels to show.")] = 1,
     version: Version = None,
+    label: Annotated[list[str] | None, Option(help="Answer only with these. Repeat it.")] = None,
 ) -> None:
     """Print the label of each image."""
     from coen.data.files import image_files
     from coen_serving.cli.evaluation import classify_files
 
     files = [file for path in paths for file in image_files(path)]
-    answer = classify_files(server.client, files, top_k, version)
+    answer = classify_files(server.client, files, top_k, version, label)
     if server.as_json:
         named = zip(files, answer.results, strict=True)
         results = [{"file": file.name, **result.model_dump()} for file, result in named]
@@ -42,7 +43,7 @@ def classify(
 @app.command()
 @connected
 def evaluate(server: Connection, path: LabelledPath, version: Version = None) -> None:
-    """Measure a version's accuracy on labelled images."""
+    """Measure a version's accuracy on labelled images, less those that it was taught."""
     from coen_serving.cli import evaluation
 
     server.show(evaluation.evaluate(server.client, path, version), display.evaluation)

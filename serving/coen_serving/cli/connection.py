@@ -2,13 +2,16 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import update_wrapper
 from typing import Annotated, Any, Concatenate
 
+import typer
 from typer import Option
 
+from coen.data.labels import near_match, normalised
 from coen.defaults import DEFAULT_MODEL
 from coen_client import DEFAULT_URL, Client, ClientError, wire
 from coen_serving import KEY_VARIABLE
@@ -28,6 +31,18 @@ class Connection:
 
     def show[T](self, result: T, for_people: Callable[[T], None]) -> None:
         show(result, self.as_json, for_people)
+
+    def spelling(self, label: str, is_meant: bool) -> tuple[str, bool]:
+        """Asks at a terminal about a likely typo. Returns the label, and whether it may be new."""
+        if is_meant or not sys.stdin.isatty() or self.client.model not in self.client.models():
+            return label, is_meant
+        if meant := near_match(normalised(label), self.client.version().labels):
+            if typer.confirm(
+                f"There is no label {label!r}. Use {meant!r}?", default=True, err=True
+            ):
+                return meant, False
+            return label, typer.confirm(f"Add {label!r} as a new label?", abort=True, err=True)
+        return label, False
 
     def follow(self, waiting: Callable[..., wire.Task], activate: bool) -> None:
         """Calls `waiting(on_progress=…)` under a progress bar, and concludes. Ctrl-C cancels."""

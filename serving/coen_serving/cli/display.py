@@ -7,18 +7,26 @@ from typing import TYPE_CHECKING
 from coen.wording import LISTED, count, some
 from coen_client import wire
 from coen_schema.history import Diff, Event
-from coen_schema.report import Assessment, Dropped, Report, Skipped
-from coen_serving.cli.terminal import say, table
+from coen_schema.owner import TestSetSummary
+from coen_schema.report import Dropped, Report, Skipped
+from coen_serving.cli import quality
+from coen_serving.cli.terminal import points, say, share, table
 
 if TYPE_CHECKING:
     from coen_serving.cli.evaluation import Evaluation
 
 
 def task(ended: wire.Task) -> None:
+    if added := ended.test_set:
+        say(f"Added {count(added.images, 'test image')}. The server keeps their pixels.")
+        if added.already_held:
+            say(f"Already held: {count(added.already_held, 'image')}.")
+        skipped(added.skipped)
     if (report := ended.report) is None:
         return
     if report.kind in ("learn", "correct"):
-        say(f"Learnt {count(report.images, 'image')} in {report.seconds:.1f} s.")
+        learnt = f"{count(report.images, 'image')} of {count(len(report.labels), 'label')}"
+        say(f"Learnt {learnt} in {report.seconds:.1f} s.")
     if report.new_labels:
         say(f"New labels: {some(report.new_labels)}")
     if report.already_held:
@@ -26,13 +34,15 @@ def task(ended: wire.Task) -> None:
     if report.relabelled:
         say(f"Moved from another label: {count(report.relabelled, 'image')}.")
     skipped(report.skipped)
-    if report.kind == "learn":
-        _transfer(report)
     if report.dropped:
         _dropped(report.dropped)
-    _headline(report.assessment)
+    if report.dropped_test_images:
+        say(f"Dropped {count(report.dropped_test_images, 'test image')}. See `coen purge`.")
+    quality.summary(report)
     if ended.activated:
         say(f"Version {ended.version} is live.")
+        if report.kind == "learn":
+            say(quality.next_step(report))
 
 
 def report(version: wire.VersionDetail) -> None:
@@ -41,7 +51,7 @@ def report(version: wire.VersionDetail) -> None:
     table(
         (">accuracy", ">change", ">judged", ">images", "label"),
         (
-            (_share(x.accuracy), _points(x.change), x.judged, x.images, x.label)
+            (share(x.accuracy), points(x.change), x.judged, x.images, x.label)
             for x in assessment.labels
         ),
     )
@@ -49,21 +59,23 @@ def report(version: wire.VersionDetail) -> None:
         say(f"Confused: {pair.label} taken for {pair.taken_for}, {count(pair.images, 'time')}.")
     for odd in assessment.suspects:
         say(f"Doubtful: {odd.name} is labelled {odd.label}, but looks like {odd.looks_like}.")
+    quality.summary(version.report)
+    if version.held_back:
+        say(f"Held back. {version.held_back}")
+    say("")
+    say("How it learnt. Labels are grouped in entries, each with a prompt that adapts the network.")
     for entry in assessment.pool:
         prompt = "" if entry.has_prompt else ", no prompt"
         say(f"Entry {entry.id}: {count(entry.images, 'image')}{prompt}: {some(entry.labels)}")
     _transfer(version.report)
-    _headline(assessment)
-    if version.held_back:
-        say(f"Held back. {version.held_back}")
 
 
 def diff(change: Diff) -> None:
     rows = [
-        [*(_share(side.accuracy) if side else "" for side in (x.a, x.b)), x.label]
+        [*(share(side.accuracy) if side else "" for side in (x.a, x.b)), x.label]
         for x in change.labels
     ]
-    mean = [*map(_share, change.accuracy), "(mean)"]
+    mean = [*map(share, change.accuracy), "(mean)"]
     table((f">{change.a}", f">{change.b}", "label"), [*(x for x in rows if x[0] != x[1]), mean])
     for what, labels in (("Added", change.added_labels), ("Removed", change.removed_labels)):
         if labels:
@@ -73,6 +85,7 @@ def diff(change: Diff) -> None:
         f"{change.relabelled_images} relabelled. Pool: {change.pool_size[0]} to "
         f"{change.pool_size[1]}."
     )
+    say("Each version is judged on its own images here. `coen report` compares like with like.")
 
 
 def classification(names: Sequence[str], answer: wire.Classification) -> None:
@@ -81,7 +94,10 @@ def classification(names: Sequence[str], answer: wire.Classification) -> None:
             say(f"{name}: {result.error}", error=True)
         else:
             top = ", ".join(f"{score.label} {score.confidence:.1%}" for score in result.top)
-            say(f"{name}  {top}{'  (unknown)' if result.unknown else ''}")
+            verdict = {None: "", True: "  (accept)", False: "  (check)"}[result.accept]
+            say(f"{name}  {top}{'  (unknown)' if result.unknown else verdict}")
+    if answer.notice:
+        say(answer.notice, error=True)
     if answer.stale:
         say(f"The active version could not be loaded; version {answer.version} answered.", True)
 
@@ -90,7 +106,7 @@ def versions(listing: wire.Versions) -> None:
     labels, rows = {version.version: version.labels for version in listing.versions}, []
     for v in listing.versions:
         mark = "*" if v.version == listing.active else " "
-        figures = (len(v.labels), v.pool_size, _share(v.accuracy))
+        figures = (len(v.labels), v.pool_size, share(v.accuracy))
         new = some(sorted(set(v.labels).difference(labels.get(v.parent or 0, ()))))
         rows.append(
             (mark, v.version, v.parent or "-", v.kind, *figures, _time(v.created)[:-3], new)
@@ -104,12 +120,28 @@ def evaluation(result: Evaluation) -> None:
     table(
         (">", ">", ""),
         (
-            (_share(x.accuracy), f"{x.correct} of {x.images}", label + notes.get(label, ""))
+            (share(x.accuracy), f"{x.correct} of {x.images}", label + notes.get(label, ""))
             for label, x in result.labels.items()
         ),
     )
     skipped(result.skipped)
-    say(f"Version {result.version}: {result.accuracy:.1%}, {result.correct} of {result.images}.")
+    if result.taught is None:
+        say("This key may not list the taught images, so any that are among these count too.")
+    elif result.taught:
+        say(f"Left out: {count(result.taught, 'image')} that the version was taught.")
+    if result.accuracy is None:
+        say("No image is left to score. Give photos that it was not taught.")
+    else:
+        say(
+            f"Version {result.version}: {result.accuracy:.1%}, {result.correct} of {result.images}."
+        )
+
+
+def test_set(summary: TestSetSummary) -> None:
+    table((">images", "label"), ((images, label) for label, images in summary.labels.items()))
+    say(f"The server keeps the pixels of {count(summary.images, 'test image')}.")
+    if summary.dropped:
+        say(f"It also keeps {count(summary.dropped, 'dropped one')}, until `coen purge`.")
 
 
 def lines(items: Sequence[str]) -> None:
@@ -142,12 +174,13 @@ def history(events: Sequence[Event]) -> None:
 def _transfer(report: Report) -> None:
     transfer = report.transfer
     if transfer.passed is None:
-        say(f"ToP did not run. {transfer.reason}")
+        say(f"The ToP check, of whether an entry suits the task, did not run. {transfer.reason}")
     else:
-        verdict = f"ToP {'passed' if transfer.passed else 'failed'}"
+        verdict = "ToP passed: an entry suits" if transfer.passed else "ToP failed: no entry suits"
+        verdict += " the task"
         if transfer.pool_risk is not None:
             verdict += (
-                f": risk {transfer.pool_risk:.3f} with entry {transfer.matched_entry}, "
+                f". Risk {transfer.pool_risk:.3f} with entry {transfer.matched_entry}, "
                 f"{transfer.fresh_risk:.3f} fresh"
             )
         say(f"{verdict}. {transfer.reason}")
@@ -157,21 +190,12 @@ def _transfer(report: Report) -> None:
         say(f"Trained entry {report.trained_entry}{origin}.")
 
 
-def _headline(assessment: Assessment) -> None:
-    if assessment.accuracy is not None:
-        change = "" if assessment.change is None else f", {_points(assessment.change)} points"
-        say(f"Held-out accuracy: {assessment.accuracy:.1%} ± {assessment.margin:.1%}{change}.")
-    for x in assessment.takeovers:
-        say(f"{x.new_label!r} takes over images of {x.old_label!r}. If they are one, `coen merge`.")
-    lines(assessment.caveats)
-
-
 def _dropped(dropped: Dropped) -> None:
     say(f"Dropped {count(dropped.images, 'image')}.")
     if dropped.versions:
         say(f"Versions that still hold dropped images: {some(dropped.versions)}. See `coen purge`.")
     if dropped.prompts:
-        say(f"Entries whose prompt was trained on some of them: {some(dropped.prompts)}.")
+        say("Some of them helped to train a prompt, which stays. Only a new model is free of that.")
 
 
 def skipped(items: Sequence[Skipped]) -> None:
@@ -179,14 +203,6 @@ def skipped(items: Sequence[Skipped]) -> None:
         say(f"Skipped {item.name}: {item.reason}", error=True)
     if len(items) > LISTED:
         say(f"Skipped {len(items) - LISTED} more; --json lists them all.", error=True)
-
-
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
-
-
-def _points(change: float | None) -> str:
-    return "" if change is None else f"{100 * change:+.1f}"
 
 
 def _time(moment: datetime) -> str:

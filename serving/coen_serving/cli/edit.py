@@ -9,12 +9,10 @@ from typer import Argument, Option
 from coen.wording import count, some
 from coen_client import wire
 from coen_serving.cli.connection import Connection, connected
-from coen_serving.cli.options import Activate
+from coen_serving.cli.options import Activate, NewLabel, Yes
 from coen_serving.cli.terminal import say
 
 app = typer.Typer()
-
-Yes = Annotated[bool, Option("--yes", help="Do not ask first.")]
 
 
 @app.command()
@@ -45,10 +43,12 @@ def relabel(
     server: Connection,
     image: Annotated[str, Argument(help="A name or hash from `coen images`.")],
     label: str,
+    new_label: NewLabel = False,
     activate: Activate = True,
 ) -> None:
     """Give a taught image another label."""
-    _edit(server, activate, relabel={image: label})
+    label, new_label = server.spelling(label, new_label)
+    _edit(server, activate, relabel={image: label}, new_label=new_label)
 
 
 @app.command()
@@ -83,8 +83,8 @@ def drop(
 @app.command()
 @connected
 def purge(server: Connection, yes: Yes = False) -> None:
-    """Remove for good the versions that still hold what the active one has dropped."""
-    _remove(server, server.client.purge(dry_run=True), yes)
+    """Remove for good the versions and test images that hold what the active one has dropped."""
+    _remove(server, server.client.purge(dry_run=True), yes, server.client.test_set().dropped)
 
 
 @app.command()
@@ -106,7 +106,7 @@ def delete(
     model: Annotated[str, Option("--model", help="The model's name.")],
     yes: Yes = False,
 ) -> None:
-    """Remove a model for good, with its versions and history."""
+    """Remove a model for good, with its versions, test set and history."""
     if not yes:
         typer.confirm(f"Remove the model {model!r} for good?", abort=True, err=True)
     removed = wire.Removed(versions=server.client.delete())
@@ -117,11 +117,14 @@ def _edit(server: Connection, activate: bool, **changes: Any) -> None:
     server.follow(partial(server.client.edit, **changes, activate=activate), activate)
 
 
-def _remove(server: Connection, numbers: list[int], yes: bool) -> None:
+def _remove(server: Connection, numbers: list[int], yes: bool, test_images: int = 0) -> None:
     """Asks, and then removes by number, so that only what the user agreed to goes."""
-    if numbers and not yes:
-        question = f"Remove {count(len(numbers), 'version')} for good ({some(numbers)})?"
-        typer.confirm(question, abort=True, err=True)
+    parts = [f"{count(len(numbers), 'version')} ({some(numbers)})"] if numbers else []
+    parts += [count(test_images, "dropped test image")] if test_images else []
+    if parts and not yes:
+        typer.confirm(f"Remove {' and '.join(parts)} for good?", abort=True, err=True)
     removed = server.client.prune(numbers) if numbers else []
-    done = f"Removed: {some(removed)}." if removed else "There is nothing to remove."
-    server.show(wire.Removed(versions=removed), lambda _: say(done))
+    removed += server.client.purge() if test_images else []
+    done = [some(removed)] * bool(removed) + parts[-1:] * bool(test_images)
+    line = f"Removed: {', and '.join(done)}." if done else "There is nothing to remove."
+    server.show(wire.Removed(versions=removed), lambda _: say(line))

@@ -11,6 +11,8 @@ from coen_serving import STORE_VARIABLE
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Version = Annotated[int | None, Option(min=1, help="Use this version, not the active one.")]
 Activate = Annotated[bool, Option(help="Whether the new version goes live.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask first.")]
+NewLabel = Annotated[bool, Option("--new-label", help="A label spelt like another is meant.")]
 LabelledPath = Annotated[
     Path, Argument(exists=True, help="A folder, zip or tar of <label>/<image>.")
 ]

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from coen_client import wire
 from coen_serving.cli import display
 from coen_serving.cli.connection import Connection, connected
-from coen_serving.cli.options import Activate, LabelledPath, Version
+from coen_serving.cli.options import Activate, LabelledPath, NewLabel, Version
 from coen_serving.cli.terminal import say
 
 app = typer.Typer()
@@ -40,9 +40,12 @@ def learn(
 
 @app.command()
 @connected
-def correct(server: Connection, image: ExistingFile, label: str) -> None:
+def correct(
+    server: Connection, image: ExistingFile, label: str, new_label: NewLabel = False
+) -> None:
     """Teach one image its right label."""
-    server.conclude(server.client.correct(image, label), True)
+    label, new_label = server.spelling(label, new_label)
+    server.conclude(server.client.correct(image, label, new_label=new_label), True)
 
 
 @app.command()

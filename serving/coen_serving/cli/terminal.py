@@ -46,6 +46,14 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         say("".join(segment.text for segment in line).rstrip())
 
 
+def share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def points(change: float | None) -> str:
+    return "" if change is None else f"{100 * change:+.1f}"
+
+
 def _escaped(text: str, encoding: str) -> str:
     unsafe = ("Cc", "Cs", "Zl", "Zp")
     safe = "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in text)

@@ -45,7 +45,13 @@ function show(details, file, result, { version, stale }) {
   async function correct(label) {
     const model = state.model;
     const query = new URLSearchParams({ label, name: file.name });
-    const task = await submit(`corrections?${query}`, file, `${file.name} is ${label}`);
+    const send = () => submit(`corrections?${query}`, file, `${file.name} is ${label}`);
+    const task = await send().catch((error) => {
+      const [question, advice] = error.message.split(" To add ");
+      if (!(advice && confirm(`${question}\n\nOK adds “${label}” as a new label.`))) throw error;
+      query.set("new_label", true);
+      return send();
+    });
     if (!task.activated) return;
     const answer = await classify([file], model);
     show(details, file, answer.results[0], answer);
@@ -63,6 +69,7 @@ function show(details, file, result, { version, stale }) {
     h("div", { class: "row" },
       h("b", { class: "grow label" }, result.label),
       result.unknown && span("tag warn", "like nothing taught"),
+      result.accept === false && span("tag warn", "needs a look"),
       stale && span("tag warn", "may be stale"),
       span("muted number", `${percent(result.confidence)} · v${version}`)),
     bar(result.confidence),

@@ -8,7 +8,8 @@ export async function drawReport() {
   const [model, selected] = [state.model, state.selected];
   const v = await api(`versions/${selected}`);
   if (model !== state.model || selected !== state.selected) return;
-  const { assessment, dropped } = v.report;
+  const { assessment, dropped, test } = v.report;
+  const paired = test?.change_margin ? test : assessment;
   const isLive = v.version === state.active;
   const canApply = !isLive && state.active && ["learn", "correct"].includes(v.kind) && !isAncestor(v.version);
   put($("report"),
@@ -23,8 +24,9 @@ export async function drawReport() {
     dropped && note("muted", `Dropped ${count(dropped.images, "image")}. \`coen purge\` removes the versions that hold them.`),
     h("div", { class: "figures" },
       figure(percent(assessment.accuracy), assessment.margin === null ? "accuracy" : `accuracy ± ${percent(assessment.margin)}`),
-      figure(points(assessment.change) ?? "–", "points of change"),
-      figure(v.labels.length, "labels"),
+      test?.images > 0 && figure(percent(test.accuracy), `on the test set ± ${percent(test.margin)}`),
+      figure(points(paired.change) ?? "–", `points of change${paired.change_margin ? ` ± ${(100 * paired.change_margin).toFixed(1)}` : ""}`),
+      figure(v.labels.length, assessment.unjudged_labels ? `labels, ${assessment.unjudged_labels} not judged` : "labels"),
       figure(v.images.toLocaleString("en"), "images")),
     section("ToP check", transfer(v.report)),
     section("Prompt pool", h("ul", { class: "pool" }, assessment.pool.map(entry))),

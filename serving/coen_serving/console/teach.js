@@ -5,7 +5,7 @@ import { $, bar, button, count, h, note, put, reporting, some, span } from "./do
 import { acceptFiles, tar } from "./files.js";
 
 const POLL_MS = 400;
-const TITLES = { learn: "Learning", correct: "Correction", edit: "Edit", import: "Import" };
+const TITLES = { learn: "Learning", correct: "Correction", edit: "Edit", import: "Import", "test-set": "Test images" };
 const followed = new Set();
 
 acceptFiles($("teach-drop"), reporting(async (files) => {
@@ -61,7 +61,7 @@ async function follow(task, model, row, title) {
 
 function outcome({ state, version, activated, error, report }, title) {
   const [tone, text] = !version
-    ? ["bad", state]
+    ? [state === "succeeded" ? "good" : "bad", state]
     : activated ? ["good", `went live as v${version}`] : ["warn", `v${version} is held`];
   const skipped = report?.skipped.map(({ name, reason }) => `${name} (${reason})`) ?? [];
   return [

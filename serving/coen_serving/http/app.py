@@ -2,14 +2,15 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
 from coen_client import wire
 from coen_serving.http import errors
 from coen_serving.http.auth import AuthMiddleware
 from coen_serving.http.limits import BodyLimitMiddleware
-from coen_serving.http.routes import classify, console, models, status, tasks, v2
+from coen_serving.http.options import check_options
+from coen_serving.http.routes import classify, console, models, owner, status, tasks, v2
 from coen_serving.http.service import Service
 from coen_serving.telemetry.metrics import MetricsMiddleware
 
@@ -25,8 +26,9 @@ def build_app(service: Service) -> FastAPI:
         responses={"4XX": {"model": wire.Error}, "5XX": {"model": wire.Error}},
     )
     app.state.service = service
-    for module in (classify, tasks, models, v2, status, console):
-        app.include_router(module.router)
+    for module in (classify, tasks, models, owner, v2, status):
+        app.include_router(module.router, dependencies=[Depends(check_options)])
+    app.include_router(console.router)  # A page's address may carry anything.
     # The proxy runs these two first, unless its cluster was started without them.
     app.add_middleware(BodyLimitMiddleware)
     app.add_middleware(AuthMiddleware, keyring=service.keyring)

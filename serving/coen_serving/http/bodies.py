@@ -70,6 +70,12 @@ async def _files(request: Request) -> AsyncIterator[list[UploadFile | str]]:
         parts = [x for name, x in form.multi_items() if name == "files" or not isinstance(x, str)]
         if not parts:
             raise InvalidInputError("No file is attached. Add one, as in `-F files=@photo.jpg`.")
+        if fields := [
+            x for x, part in form.multi_items() if x != "files" and isinstance(part, str)
+        ]:
+            raise InvalidInputError(
+                f"The form has the field {fields[0][:80]!r}. Options go in the URL, after `?`."
+            )
         yield parts
     finally:
         await form.close()

@@ -11,7 +11,7 @@ import torch
 from ray import serve
 
 from coen.errors import BusyError, InvalidInputError, UnavailableError
-from coen.inference import Prediction, Request, predict
+from coen.inference import Prediction, Request, allowed_labels, predict
 from coen_client import wire
 from coen_serving.inference.version_cache import VersionCache
 from coen_serving.telemetry.metrics import Metrics
@@ -73,9 +73,15 @@ class Batcher:
             self._requests -= 1
 
     async def classify(
-        self, model: str, images: Sequence[Read], top_k: int, version: int | None
+        self,
+        model: str,
+        images: Sequence[Read],
+        top_k: int,
+        version: int | None,
+        labels: list[str] | None = None,
     ) -> wire.Classification:
-        tag, predictor, stale = await self.versions.resolve(model, version)
+        tag, _, predictor, acceptance, stale = await self.versions.resolve(model, version)
+        allowed = allowed_labels(predictor, labels)
         # Two batches at a time keep the backbone fed, and let other requests in between.
         window = asyncio.Semaphore(2 * self._backbone.batch_size)
 
@@ -86,9 +92,11 @@ class Batcher:
                     pixels = await asyncio.wrap_future(decoding)
                 except InvalidInputError as error:
                     return wire.Error(error=str(error))  # It never enters a batch to fail it.
-                prediction = await self._enqueue(Request(pixels, predictor, top_k))
+                request = Request(pixels, predictor, top_k, allowed, acceptance)
+                prediction = await self._enqueue(request)
             self._metrics.images.labels(model, str(prediction.unknown).lower()).inc()
             return wire.Prediction.model_validate(prediction, from_attributes=True)
 
         results = await asyncio.gather(*map(one, images))
-        return wire.Classification(version=tag.version, results=results, stale=stale)
+        notice = acceptance.notice if acceptance else None
+        return wire.Classification(version=tag.version, results=results, stale=stale, notice=notice)

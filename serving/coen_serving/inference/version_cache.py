@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 from coen.errors import CoenError, DamagedStoreError, NotFoundError, UnavailableError
 from coen.inference import Predictor
+from coen.store.owner import OwnerRecord, read_owner
 from coen.store.records import Tag
 from coen.store.versions import Versions, model_names
+from coen.testset.judge import acceptance_of
+from coen_schema.report import Acceptance
 from coen_serving.workspace import Workspace
 
 POINTER_SECONDS = 5
@@ -25,7 +28,9 @@ logger = logging.getLogger("ray.serve")
 
 class LoadedVersion(NamedTuple):
     tag: Tag
+    owner: OwnerRecord
     predictor: Predictor
+    acceptance: Acceptance | None
     stale: bool = False
 
 
@@ -37,7 +42,7 @@ class VersionCache:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._readers = ThreadPoolExecutor(8)
+        self._readers = ThreadPoolExecutor(16)
         self._outage = threading.Event()
         self.last: dict[str, LoadedVersion] = {}
         self._refresh()
@@ -61,10 +66,14 @@ class VersionCache:
             return fallback
         store, loop = Versions(self._workspace.storage, model), asyncio.get_running_loop()
         try:
-            reading = loop.run_in_executor(self._readers, store.tag, version)
-            tag = await asyncio.wait_for(reading, POINTER_SECONDS if fallback else None)
-            loaded = self._cached(model, tag) or await loop.run_in_executor(
-                self._readers, self._load, store, tag
+            # Side by side, so that on S3 the second read adds no wait.
+            reading = asyncio.gather(
+                loop.run_in_executor(self._readers, store.tag, version),
+                loop.run_in_executor(self._readers, read_owner, store),
+            )
+            tag, owner = await asyncio.wait_for(reading, POINTER_SECONDS if fallback else None)
+            loaded = self._cached(model, tag, owner) or await loop.run_in_executor(
+                self._readers, self._load, store, tag, owner
             )
         except (DamagedStoreError, UnavailableError, OSError) as error:
             self._record_failure(model, error)
@@ -75,13 +84,15 @@ class VersionCache:
             self.last[model] = loaded
         return loaded
 
-    def _cached(self, model: str, tag: Tag) -> LoadedVersion | None:
+    def _cached(self, model: str, tag: Tag, owner: OwnerRecord) -> LoadedVersion | None:
         last = self.last.get(model)
-        is_same = last and last.tag.manifest_sha256 == tag.manifest_sha256
-        return LoadedVersion(tag, last.predictor) if last and is_same else None
+        is_same = last and (last.tag.manifest_sha256, last.owner) == (tag.manifest_sha256, owner)
+        return last._replace(tag=tag, stale=False) if last and is_same else None
 
-    def _load(self, store: Versions, tag: Tag) -> LoadedVersion:
-        return LoadedVersion(tag, self._workspace.runtime.load(store, tag))
+    def _load(self, store: Versions, tag: Tag, owner: OwnerRecord) -> LoadedVersion:
+        runtime = self._workspace.runtime
+        predictor = runtime.load(store, tag)
+        return LoadedVersion(tag, owner, predictor, acceptance_of(store, runtime, tag, owner))
 
     def _record_failure(self, model: str | None, error: Exception) -> None:
         if model is None or isinstance(error, UnavailableError | TimeoutError):
@@ -110,8 +121,8 @@ class VersionCache:
     def _follow(self, model: str) -> None:
         store = Versions(self._workspace.storage, model)
         try:
-            tag = store.active()
-            self.last[model] = self._cached(model, tag) or self._load(store, tag)
+            tag, owner = store.active(), read_owner(store)
+            self.last[model] = self._cached(model, tag, owner) or self._load(store, tag, owner)
         except NotFoundError:
             self.last.pop(model, None)
         except (DamagedStoreError, OSError) as error:

@@ -1,6 +1,7 @@
 """Accepting a task: validating it, and adding it to the queue."""
 
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
 
@@ -33,7 +34,7 @@ def accept(
         files = _check_parts(workspace, model, spec, upload)
         queue.add(task := task.changed(files=files, upload=upload))
     else:
-        files = workspace.model(model).job(spec).check(upload)
+        files = _checker(workspace, model, spec)(upload)
         task = task.changed(files=files, upload=[uploads.add_whole(upload)])
         try:
             queue.add(task)
@@ -44,15 +45,20 @@ def accept(
     return task
 
 
+def _checker(workspace: Workspace, model: str, spec: JobSpec) -> Callable[[IO[bytes]], int]:
+    opened = workspace.model(model)
+    return opened.check_test_images if spec.kind == "test-set" else opened.job(spec).check
+
+
 def _check_parts(workspace: Workspace, model: str, spec: JobSpec, parts: list[str]) -> int | None:
-    job, uploads = workspace.model(model).job(spec), workspace.queue.uploads(model)
+    check, uploads = _checker(workspace, model, spec), workspace.queue.uploads(model)
     try:
         if (size := uploads.size(parts)) > MAX_TASK_BYTES:
             raise TooLargeError(f"The task is over {MAX_TASK_BYTES >> 30} GiB. Split it.")
         if size > MAX_CHECKED_BYTES:
             return None
         with uploads.open(parts) as archive:
-            return job.check(archive)
+            return check(archive)
     except InvalidInputError:
         workspace.queue.discard(model, parts)
         raise

@@ -110,6 +110,8 @@ class Worker:
                     "memory. Split it into smaller tasks."
                 )
             self._update(task, stage=None)
+            if task.spec.kind == "test-set":
+                return self._add_test_images(model, task)
             job, uploads = model.job(task.spec), self._queue.uploads(task.model)
             with uploads.open(task.upload) if task.upload else nullcontext() as source:
                 candidate = job.run(source, task.id, self._progress_of(task))
@@ -118,6 +120,14 @@ class Worker:
         self._update(task)
         activated = model.activate(manifest).activated
         self._end(task, "succeeded", progress=1, version=manifest.version, activated=activated)
+        return None
+
+    def _add_test_images(self, model: Model, task: TaskRecord) -> None:
+        """Doing it twice does no harm: the second time, the set already holds the images."""
+        with self._queue.uploads(task.model).open(task.upload) as source:
+            save = model.prepare_test_images(source, task.id, self._progress_of(task))
+        self._update(task, stage=SAVING)
+        self._end(task, "succeeded", progress=1, test_set=save())
 
     def _claim(self, task: TaskRecord) -> TaskRecord:
         def claimed(task: TaskRecord) -> TaskRecord:

@@ -13,6 +13,7 @@ from coen.store.records import Record, Stamp
 from coen.store.storage import Storage
 from coen.store.versions import model_names, model_prefix
 from coen_client.wire import TaskState
+from coen_schema.owner import TestSetAddition
 from coen_serving.tasks.uploads import Uploads
 
 MAX_QUEUED_TASKS = 100
@@ -42,6 +43,7 @@ class TaskRecord(Record):
     version: int | None = None
     activated: bool | None = None
     error: str | None = None
+    test_set: TestSetAddition | None = None
 
     @property
     def finished(self) -> bool:

@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.harness import Labelled
 from coen import Edit
+from coen.errors import ConflictError
 from tests.samples import accuracy, data_of, digits, hurried, patches
 
 
@@ -26,7 +27,58 @@ def test_the_report_tells_the_truth_and_names_what_is_wrong(model, teach):
 
     twin = teach(Labelled("O", x.data) for x in digits("0", 30, start=40))
     assert [(x.new_label, x.old_label) for x in twin.report.assessment.takeovers] == [("O", "0")]
-    assert twin.activated  # Among the old labels alone, nothing is damaged.
+    assert not twin.activated
+    assert "'O' takes" in twin.report.held_back
+
+
+def test_the_headline_counts_the_labels_that_it_could_not_judge(model, teach):
+    assessment = teach(digits("01", 8) + digits("47", 1)).report.assessment
+    assert (assessment.accuracy, assessment.unjudged_labels) == (1, 2)
+    assert assessment.caveats[0].startswith("2 of 4 labels could not be judged")
+
+
+def test_the_change_compares_both_versions_on_the_same_images(model, teach):
+    hurried(model, pool="no-prompts")
+    teach(digits("13589", 4))
+    candidates, unseen = digits("13589", 50, start=10), digits("13589", 30, start=100)
+    sureness = [p.confidence for p in model.classify(data_of(candidates))]
+    before = accuracy(model.classify(data_of(unseen)), unseen)
+    result = teach(candidates[n] for n in np.argsort(sureness)[:60])
+    true_change = accuracy(model.classify(data_of(unseen)), unseen) - before
+    assessment = result.report.assessment
+    assert result.activated
+    assert min(true_change, assessment.change) > 0
+    assert model.edit(Edit(rename={"1": "one"})).report.assessment.change == 0
+
+
+def test_a_task_that_moves_most_of_a_label_is_held(model, teach):
+    teach(digits("01", 8))
+    assert teach(Labelled("zero", x.data) for x in digits("0", 2)).activated
+    model.rollback(1)
+    moved = teach(Labelled("zero", x.data) for x in digits("0", 8))
+    assert not moved.activated
+    assert "8 of the 8 images of '0' to 'zero'" in moved.report.held_back
+
+
+def test_a_new_label_may_win_a_few_old_images(model, teach):
+    hurried(model, pool="no-prompts")
+    strays = [Labelled("1", x.data) for x in digits("4", 3, start=50)]
+    teach(digits("01", 20) + strays)
+    assert teach(digits("4", 20)).activated
+    assert {p.label for p in model.classify(data_of(strays))} == {"4"}
+
+
+def test_a_misspelt_label_is_named_and_needs_confirming(model, teach):
+    teach(Labelled({"0": "zero", "1": "SKU-101"}[x.label], x.data) for x in digits("01", 5))
+    first, second, third = data_of(digits("0", 3, start=20))
+    with pytest.raises(ConflictError, match="Did you mean 'zero'"):
+        model.correct(first, "zreo")
+    with pytest.raises(ConflictError, match="Did you mean 'zero'"):
+        model.edit(Edit(relabel={"zero/0": "zeros"}))
+    assert len(model.versions()) == 1
+    assert "'zer' of 'zero'" in teach([Labelled("zer", first)]).report.held_back
+    assert model.correct(second, "SKU-102").activated
+    assert model.correct(third, "hero", new_label=True).report.new_labels == ["hero"]
 
 
 def test_one_photo_a_label_gives_honest_confidence(teach, model):

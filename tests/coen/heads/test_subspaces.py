@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from coen.embeddings.bank import EmbeddingBank
+from coen.evaluation.guard import Evidence, reason_to_hold
 from coen.heads import subspaces
 from coen.jobs.edits import edited
 from coen.jobs.spec import Edit
@@ -22,8 +23,12 @@ def varied(label, count, task="t"):
     return points("shared", count, f"{label} {task}", spread=1) + 0.7 * along
 
 
-def taught(labels, files=None):
-    return fitted(EmbeddingBank.join([held(x, varied(x, 200)) for x in labels]), files)
+def images(labels):
+    return EmbeddingBank.join([held(label, varied(label, 200)) for label in labels])
+
+
+def taught(labels):
+    return fitted(images(labels))
 
 
 def edit(files, **changes):
@@ -45,6 +50,18 @@ def test_it_separates_what_a_linear_head_cannot_and_leaves_a_small_label_its_sha
     torch.testing.assert_close(answers(files, x[7:8])[0], refined[7:8], atol=1e-9, rtol=0)
 
 
+def test_the_report_and_the_guard_judge_what_is_served():
+    first = changed(None, lambda state: state.adding(images(LARGE), {}))
+    assert min(label.accuracy for label in first.assessment.labels) > 0.85
+    assert first.assessment.suspects == []
+
+    # To the linear head, which cannot tell these labels apart anyway, nothing changes.
+    swapped = [held(x, varied(y, 200, "more"), "more") for x, y in ("ab", "ba")]
+    second = changed(first.files, lambda state: state.adding(EmbeddingBank.join(swapped), {}))
+    reason = reason_to_hold(Evidence(second.comparison, dict.fromkeys(LARGE, 200)))
+    assert "'a' from" in reason
+
+
 def test_it_does_not_favour_the_larger_of_two_labels():
     sizes = {"a": 600, "b": 110}
     files = fitted(EmbeddingBank.join([held(x, points("same", n, x)) for x, n in sizes.items()]))
@@ -53,12 +70,13 @@ def test_it_does_not_favour_the_larger_of_two_labels():
 
 
 def test_an_edit_fits_only_the_labels_that_it_changes(monkeypatch):
-    files, sizes, fit = taught(LARGE), [], subspaces.Subspace.of
+    # An edit first, since the first after a version is stored sees its embeddings as new.
+    files, sizes, fit = edit(taught(LARGE), rename={"b": "z"}), [], subspaces.Subspace.of
     monkeypatch.setattr(subspaces.Subspace, "of", lambda x: sizes.append(len(x)) or fit(x))
     edit(files, drop_labels=["a"])
     assert sizes == []
     after = edit(files, drop_images=["0 a t"])
-    assert len(sizes) == 1
+    assert len(sizes) == 2  # To serve, and to judge.
     changes = [x for x in after if x.startswith("subspaces/0-") and after[x] != files[x]]
     assert len(changes) == 1
 

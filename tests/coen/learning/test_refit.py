@@ -54,7 +54,7 @@ def test_a_version_does_not_depend_on_what_the_learner_remembers(files, seed):
         choices = {"merge": {a: b}}, {"drop_labels": [a]}, {"relabel": {image: b}}
         changes = choices[(seed + turn) % 3]
         warm = edit(files, **changes)
-        refit._moments.clear()
+        refit._fitted.clear()
         assert edit(files, **changes).files == warm.files
         files, labels = warm.files, [x.label for x in warm.assessment.labels]
 

@@ -104,3 +104,26 @@ def test_commands_that_talk_to_a_server_load_neither_torch_nor_ray():
     code = "import sys, coen_serving.cli, coen_serving.cli.evaluation; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "ray"} & set(loaded)
+
+
+def test_the_commands_say_how_good_a_version_is(coen, tmp_path):
+    def folder(name, images):
+        named = (Labelled({"0": "zero", "1": "one", "4": "four"}[x], y) for x, y in images)
+        return write_folder(tmp_path / name, as_files(named))
+
+    train = folder("taught", digits("01", 8) + digits("4", 1))
+    said = coen("learn", train)
+    assert "on 2 of 3 labels" in said
+    assert said.endswith("Version 1 is live.\nNext: teach more photos of four.\n")
+    assert "ToP" not in said
+    assert "No image is left to score" in coen("evaluate", train)
+    said = coen("evaluate", folder("mixed", digits("01", 10)))
+    assert "Left out: 16 images that the version was taught.\nVersion 1: 100.0%, 4 of 4." in said
+
+    assert "Did you mean 'zero'?" in coen("correct", train / "one/8.png", "zeor", status=1)
+    assert "On 6 test images" in coen("test-set", "add", folder("tests", digits("01", 3, 100)))
+    assert "nothing is accepted" in coen("settings", "--precision", 0.97)
+    assert " one 100.0%" in coen("classify", train / "zero/0.png", "--label", "one")
+    assert "names several images" in coen("drop", "--image", "zero/2.png", status=1)
+    assert "Dropped 1 test image" in coen("drop", "--image", "one/3.png")
+    assert coen("purge", "--yes") == "Removed: 1 dropped test image.\n"

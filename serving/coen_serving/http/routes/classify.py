@@ -25,11 +25,12 @@ async def classify(
     model: ModelName,
     top_k: Annotated[int, Query(ge=1)] = DEFAULT_TOP_K,
     version: VersionQuery = None,
+    labels: Annotated[list[str] | None, Query(description="Only these can be the answer.")] = None,
 ) -> wire.Classification:
     """Classifies one image sent as the raw body, or any number sent as `files` parts."""
     with service.batcher.admission():
         async with bodies.images(request) as images:
-            answer = await service.batcher.classify(model, images, top_k, version)
+            answer = await service.batcher.classify(model, images, top_k, version, labels)
     if not bodies.is_multipart(request) and isinstance(answer.results[0], wire.Error):
         raise InvalidInputError(answer.results[0].error)
     return answer

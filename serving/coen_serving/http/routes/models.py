@@ -104,7 +104,7 @@ async def rollback(opened: ModelDep, request: Request) -> wire.Active:
 
 @router.post("/{model}/purge")
 def purge(opened: ModelDep, dry_run: DryRun = False) -> wire.Removed:
-    """Removes for good every version that holds an image which the active one has dropped."""
+    """Removes for good the versions and test images that hold what the active one dropped."""
     return wire.Removed(versions=opened.purge(dry_run=dry_run))
 
 
@@ -118,7 +118,7 @@ async def prune(opened: ModelDep, request: Request, dry_run: DryRun = False) -> 
 
 @router.delete("/{model}")
 def delete_model(service: ServiceDep, opened: ModelDep) -> wire.Removed:
-    """Removes the model for good, with its versions, tasks and history."""
+    """Removes the model for good, with its versions, test set, tasks and history."""
     queue, name = service.workspace.queue, opened.store.model
     kept = [x.version for x in opened.store.registrations() if not x.removed]
     if not queue.tasks(name) and not queue.uploads(name).parts():

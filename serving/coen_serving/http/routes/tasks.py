@@ -1,4 +1,4 @@
-"""Everything that makes a version is a task: learning, correcting, editing and importing."""
+"""Tasks: learning, correcting, editing and importing, and adding to the test set."""
 
 import asyncio
 from contextlib import suppress
@@ -55,9 +55,10 @@ async def submit_correction(
     actor: Actor,
     label: str,
     name: Annotated[str | None, Query(max_length=1024)] = None,
+    new_label: Annotated[bool, Query(description="A label spelt like another is meant.")] = False,
 ) -> wire.Task:
     """Queues one image, which from then on gets `label`."""
-    spec = JobSpec(kind="correct", label=label, name=name)
+    spec = JobSpec(kind="correct", label=label, name=name, new_label=new_label)
     return await _submit(service, request, model, spec, actor, in_parts=False)
 
 
@@ -82,6 +83,14 @@ async def submit_import(
     """Queues an exported version, to become this model's next."""
     spec = JobSpec(kind="import", activate=activate)
     return await _submit(service, request, model, spec, actor, in_parts)
+
+
+@router.post("/test-set", status_code=202, openapi_extra=_FILE_OR_PARTS)
+async def submit_test_images(
+    service: ServiceDep, request: Request, model: ModelName, actor: Actor, in_parts: InParts = False
+) -> wire.Task:
+    """Queues an archive like a task's for the test set. The store keeps its images' pixels."""
+    return await _submit(service, request, model, JobSpec(kind="test-set"), actor, in_parts)
 
 
 @router.put("/parts/{sha256}", openapi_extra=body(_FILE))

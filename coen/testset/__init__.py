@@ -1,0 +1,1 @@
+"""A model's test set: keeping it, and scoring versions on it."""
