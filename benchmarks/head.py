@@ -1,21 +1,26 @@
 """How the heads do with small labels, untaught classes and a change of camera; what edits cost."""
 
 import random
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
 import typer
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.harness import Labelled, as_tar, read_split
+from benchmarks.harness import Labelled, read_split
+from benchmarks.in_process import (
+    CachingBackbone,
+    accuracy,
+    ask,
+    drawn,
+    find_domains,
+    new_model,
+    teach,
+)
 from benchmarks.large_model import print_edit_times
-from coen import Backbone, Model
-from coen.backbone.tokens import Tokens
-from coen.data.images import Pixels
+from coen import Backbone
 from coen.defaults import DEFAULT_BACKBONE
 from coen.inference import Prediction
 
@@ -27,47 +32,8 @@ FOREIGN_IMAGES = 30
 type Figures = Iterator[tuple[str, float]]
 
 
-class CachingBackbone(Backbone):
-    """Encodes each image once, though many models learn it and are asked about it."""
-
-    tokens: dict[bytes, Tokens]
-
-    def encode(self, pixels: Sequence[Pixels]) -> Tokens:
-        keys = [image.tobytes() for image in pixels]
-        if new := {key: x for key, x in zip(keys, pixels, strict=True) if key not in self.tokens}:
-            self.tokens.update(zip(new, super().encode(list(new.values())).unbind(), strict=True))
-        return Tokens.join([self.tokens[key] for key in keys])
-
-
-@contextmanager
-def new_model(backbone: Backbone) -> Iterator[Model]:
-    with tempfile.TemporaryDirectory() as store:
-        yield Model(store, backbone=backbone)
-
-
-def teach(model: Model, images: Sequence[Labelled]) -> int:
-    with tempfile.NamedTemporaryFile(suffix=".tar") as task:
-        Path(task.name).write_bytes(as_tar(images))
-        return model.learn(task.name).version
-
-
-def ask(model: Model, images: Sequence[Labelled], version: int = 1) -> list[Prediction]:
-    return model.classify([image.data for image in images], top_k=1, version=version)
-
-
-def accuracy(answers: Sequence[Prediction], images: Sequence[Labelled]) -> float:
-    return fmean(x.label == image.label for x, image in zip(answers, images, strict=True))
-
-
 def flagged(answers: Sequence[Prediction]) -> float:
     return fmean(answer.unknown for answer in answers)
-
-
-def drawn(images: Sequence[Labelled], count: int, seed: int) -> list[Labelled]:
-    """Returns `count` images of each label."""
-    labels, generator = sorted({image.label for image in images}), random.Random(seed)
-    by_label = ([x for x in images if x.label == label] for label in labels)
-    return [image for own in by_label for image in generator.sample(own, count)]
 
 
 def late_quarters(
@@ -86,7 +52,9 @@ def late_quarters(
             yield "Taught classes: flagged", flagged(taught)
             yield "Untaught domains: flagged", flagged(ask(model, foreign))
             for seed in range(DRAWS):
-                version = teach(model, drawn([x for x in train if x.label in late], 1, seed))
+                version = teach(
+                    model, drawn([x for x in train if x.label in late], 1, seed)
+                ).version
                 loss = accuracy(taught, old) - accuracy(ask(model, old, version), old)
                 answers = ask(model, new, version)
                 yield "A quarter with one photo: old labels' loss", loss
@@ -133,9 +101,8 @@ def print_change_of_camera(catalogue: Path, photos: Path, backbone: Backbone) ->
 
 def main(data: Path, catalogue: Path, photos: Path, backbone: str = DEFAULT_BACKBONE) -> None:
     """DATA holds an archive for each domain. CATALOGUE and PHOTOS show the same classes."""
-    domains = {path.name.partition(".")[0]: path for path in sorted(data.glob("*.tar.gz"))}
     vit = CachingBackbone(backbone)
-    print_accuracies(domains, vit)
+    print_accuracies(find_domains(data), vit)
     print_change_of_camera(catalogue, photos, vit)
     del vit
     print_edit_times(photos, backbone)

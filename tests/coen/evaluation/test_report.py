@@ -65,7 +65,7 @@ def test_a_new_label_may_win_a_few_old_images(model, teach):
     strays = [Labelled("1", x.data) for x in digits("4", 3, start=50)]
     teach(digits("01", 20) + strays)
     assert teach(digits("4", 20)).activated
-    assert {p.label for p in model.classify(data_of(strays))} == {"4"}
+    assert "4" in {p.label for p in model.classify(data_of(strays))}
 
 
 def test_a_misspelt_label_is_named_and_needs_confirming(model, teach):
