@@ -30,7 +30,10 @@ def good_tasks(more: ByLabel, new: ByLabel) -> Tasks:
     yield "More photos of one label", next(iter(more.values()))
     labels = [x.label for x in photos]
     labels[::20] = [labels[n - len(labels) // 2] for n in range(0, len(labels), 20)]
-    yield "More photos, one in twenty wrong", [*map(Labelled, labels, (x.data for x in photos))]
+    yield (
+        "More photos, one in twenty wrong",
+        [Labelled(label, x.data) for label, x in zip(labels, photos, strict=True)],
+    )
 
 
 def spoilt_tasks(first: ByLabel, more: ByLabel, generator: random.Random) -> Tasks:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -80,19 +81,12 @@ def print_domain(
 def print_times(backbone: Backbone, train: list[Labelled], tests: list[Labelled]) -> None:
     """Times tasks on a model with no test set and on one with it, in turns."""
     shuffled = random.Random(0).sample(train, len(train))
-    with new_model(backbone) as plain, new_model(backbone) as tested:
-        with archive_of(tests) as archive:
-            print(
-                f"Adding {len(tests):,} test images: {seconds(lambda: tested.add_test_images(archive)):.1f} s"
-            )
-        tasks = {
-            "trains a prompt": [shuffled[:200]],
-            "trains none": [shuffled[n : n + 10] for n in (200, 210, 220)],
-        }
-        for name, turns in tasks.items():
-            times = [
-                [seconds(lambda: teach(x, images)) for x in (plain, tested)] for images in turns
-            ]
+    small = [shuffled[start : start + 10] for start in (200, 210, 220)]
+    with new_model(backbone) as plain, new_model(backbone) as tested, archive_of(tests) as archive:
+        adding = seconds(partial(tested.add_test_images, archive))
+        print(f"Adding {len(tests):,} test images to a model with no version: {adding:.1f} s")
+        for name, tasks in (("trains a prompt", [shuffled[:200]]), ("trains none", small)):
+            times = [[seconds(partial(teach, x, task)) for x in (plain, tested)] for task in tasks]
             without, with_it = map(median, zip(*times, strict=True))
             print(f"A task that {name}: {without:.1f} s, and {with_it:.1f} s with the test set")
 

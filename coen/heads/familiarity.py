@@ -48,11 +48,20 @@ class Familiarity:
         """Puts each entry's threshold at `UNKNOWN_BELOW`, given its held-out images' scores."""
         if self.scales is None or len(held_out) < MIN_IMAGES:
             return self
-        ratios, thresholds = held_out / (1 - held_out), []
+        thresholds = []
         for entry in pool.entries:
-            own = ratios[entries == entry.id]
-            own = own if len(own) >= MIN_ENTRY_IMAGES else ratios
-            threshold = min(own.quantile(FALSE_ALARMS), MAX_MEDIAN_SHARE * own.median())
-            thresholds += [max(float(threshold), 1e-3)] * len(entry.labels)
+            own = held_out[entries == entry.id]
+            own = own if len(own) >= MIN_ENTRY_IMAGES else held_out
+            thresholds += [_threshold(own)] * len(entry.labels)
         scales = self.scales / torch.tensor(thresholds)
         return replace(self, scales=scales, unknown_below=UNKNOWN_BELOW)
+
+
+def is_familiar(scores: Tensor, held_out: Tensor) -> Tensor:
+    """Judges scores that are not yet calibrated, by those of held-out taught images."""
+    return scores / (1 - scores) >= _threshold(held_out)
+
+
+def _threshold(held_out: Tensor) -> float:
+    ratios = held_out / (1 - held_out)
+    return max(float(min(ratios.quantile(FALSE_ALARMS), MAX_MEDIAN_SHARE * ratios.median())), 1e-3)

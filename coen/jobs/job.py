@@ -147,7 +147,8 @@ class Job:
             was = {x.sha256: x.label for x in read_examples(self._files or {})}
             now = (x for x in read_examples(fit.files) if was.get(x.sha256, x.label) != x.label)
             moved.update((was[x.sha256], x.label) for x in now)
-        return Evidence(fit.comparison, sizes, moved)
+        alike = {x.label for x in parent.report.assessment.labels if x.alike}
+        return Evidence(fit.comparison, sizes, alike, moved)
 
     @contextmanager
     def _dataset(self, source: Source) -> Iterator[Dataset]:

@@ -2,19 +2,24 @@
 
 from coen.embeddings.bank import EmbeddingBank
 from coen.evaluation.acceptance import find_acceptance
+from coen.evaluation.guard import Evidence, reason_to_hold
 from coen.evaluation.verdicts import read_verdicts
 from tests.points import WIDTH, changed, held, noise, points
 
 LABELS = "abcdefgh"
 
 
-def assessed(scenes):
-    def photos(label):
-        own = points(label, scenes, spread=1).repeat(24 // scenes, 1)
-        return own + 0.7 * noise(f"{label} shots", 24, WIDTH)
+def photos(label, scenes, task="t"):
+    own = points(label, scenes, task, spread=0.7).repeat(24 // scenes, 1)
+    return own + 0.5 * noise(f"{label} {task} shots", 24, WIDTH)
 
-    images = EmbeddingBank.join([held(label, photos(label)) for label in LABELS])
-    fit = changed(None, lambda state: state.adding(images, {}))
+
+def taught(images, files=None):
+    return changed(files, lambda state: state.adding(EmbeddingBank.join(images), {}))
+
+
+def assessed(scenes):
+    fit = taught([held(label, photos(label, scenes)) for label in LABELS])
     untested = read_verdicts({})
     return fit.assessment, find_acceptance(0.9, fit.assessment, read_verdicts(fit.files), untested)
 
@@ -32,3 +37,13 @@ def test_photos_of_many_scenes_get_both():
     assert assessment.accuracy > 0.9
     assert 0 < assessment.margin < 0.05
     assert acceptance.share > 0.9
+
+
+def test_an_old_label_in_new_scenes_under_a_new_name_is_held():
+    files, sizes = taught([held(x, photos(x, 4)) for x in LABELS]).files, dict.fromkeys(LABELS, 24)
+    copy, new = (
+        reason_to_hold(Evidence(taught([held("z", x, "u")], files).comparison, sizes, set(LABELS)))
+        for x in (photos("a", 4, "u"), photos("z", 4, "u"))
+    )
+    assert "already knows 'z' as 'a'" in copy
+    assert new is None
