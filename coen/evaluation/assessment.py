@@ -23,6 +23,8 @@ LINEAR_SHORTFALL = 0.1
 """Where a label's linear head is this much worse than all its heads, its doubts mean little."""
 TAKEOVER_SHARE = 0.33
 FEW_JUDGED = 20
+FOLD_PESSIMISM = 0.1
+"""Of the errors. A fold's heads have a fifth fewer images than those that are served."""
 ALIKE_ERROR, ALIKE_CHANGE_ERROR = 0.2, 0.1
 """How far off the accuracy, and its change, can be for a label whose photos are of a few scenes."""
 
@@ -60,10 +62,11 @@ def assess(
     ]
     alike_share = _share([x.alike for x in labels if x.accuracy is not None])
     changed_share = _share([x.alike for x in labels if x.change is not None])
+    bias = ALIKE_ERROR * alike_share + FOLD_PESSIMISM * (1 - (accuracy.mean or 0))
     is_told, sizes = alike_share <= 0.5, Counter(bank.entries.tolist())
     return Assessment(
         accuracy=accuracy.mean if is_told else None,
-        margin=_widened(accuracy.margin, ALIKE_ERROR * alike_share) if is_told else None,
+        margin=_widened(accuracy.margin, bias) if is_told else None,
         unjudged_labels=sum(x.accuracy is None for x in labels),
         change=change.mean,
         change_margin=_widened(change.margin, ALIKE_CHANGE_ERROR * changed_share),

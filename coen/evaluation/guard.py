@@ -133,7 +133,7 @@ def _taken(comparison: Comparison, sizes: Mapping[str, int]) -> Iterator[str]:
 
 
 def _is_inseparable(after: OutOfFold, rows: Tensor, other: Tensor) -> bool:
-    """Whether the label of `rows` and the label `other` get the same odds on each other's images."""
+    """Whether the label of `rows` and `other` get the same odds on each other's images."""
     odds = after.probabilities[:, [after.truth[rows[0]], other]].clamp(min=1e-30).log().diff()[:, 0]
     if not len(theirs := odds[(after.truth == other) & after.all_heads]):
         return False
@@ -164,8 +164,8 @@ def _known(comparison: Comparison, alike: Collection[str]) -> Iterator[str]:
                 found.append(f"{after.labels[index]!r} as {before.labels[usual]!r}")
     if found and len(found) >= SURE_LABELS * judged:
         yield (
-            f"New labels would take old labels' photos: the model already knows {some(found)}. If "
-            "they are the same things, teach the images under the old names."
+            "New labels would take old labels' photos: the live version is sure that it knows "
+            f"{some(found)}. If they are the same things, teach the images under the old names."
         )
 
 

@@ -45,5 +45,5 @@ def test_an_old_label_in_new_scenes_under_a_new_name_is_held():
         reason_to_hold(Evidence(taught([held("z", x, "u")], files).comparison, sizes, set(LABELS)))
         for x in (photos("a", 4, "u"), photos("z", 4, "u"))
     )
-    assert "already knows 'z' as 'a'" in copy
+    assert "it knows 'z' as 'a'" in copy
     assert new is None
