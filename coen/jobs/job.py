@@ -9,16 +9,14 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from coen.data.dataset import Dataset, Source, open_dataset, single_image
 from coen.data.labels import check_labels, check_not_misspelt, normalised
 from coen.defaults import DEFAULT_RECIPE
 from coen.errors import ConflictError, InvalidInputError
 from coen.evaluation.assessment import without_changes
 from coen.evaluation.guard import Evidence, reason_to_hold
-from coen.inference import Request, predict
 from coen.jobs.edits import edited
+from coen.jobs.imports import check_works
 from coen.jobs.lineage import descended, renamed_labels, split_drops
 from coen.jobs.spec import Edit, JobSpec
 from coen.learning.refit import refit
@@ -225,18 +223,8 @@ class Job:
 
     def _import(self, source: Source) -> tuple[FitResult, ReportFields]:
         manifest, files = self._bundle(source)
-        check_labels(manifest.labels)
-        backbone, assessment = self._runtime.backbone, manifest.report.assessment
-        blank = np.zeros((backbone.record.size, backbone.record.size, 3), np.uint8)
-        try:
-            predictor = (recipe := self._runtime.recipe(manifest.recipe)).load(files)
-            (probe,) = predict(backbone, [Request(blank, predictor, top_k=1)])
-            if recipe.keeps_embeddings:
-                StoredState.from_files(files)
-            labels = [item.label for item in assessment.labels]
-            if not (predictor.labels == manifest.labels == labels and 0 < probe.confidence <= 1):
-                raise ValueError("its parts disagree")
-        except Exception as error:  # Its checksums are right, but anyone can write checksums.
-            raise InvalidInputError(f"The version in this file does not work ({error}).") from None
+        check_works(self._runtime, manifest, files)
         self._recipe_name = manifest.recipe
-        return FitResult(files, without_changes(assessment)), {"transfer": _NO_IMAGES}
+        return FitResult(files, without_changes(manifest.report.assessment)), {
+            "transfer": _NO_IMAGES
+        }
