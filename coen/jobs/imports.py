@@ -4,6 +4,8 @@ import numpy as np
 
 from coen.data.labels import check_labels
 from coen.errors import InvalidInputError
+from coen.evaluation.acceptance import find_acceptance
+from coen.evaluation.verdicts import read_verdicts
 from coen.inference import Request, predict
 from coen.learning.state import StoredState
 from coen.runtime import Runtime
@@ -21,6 +23,7 @@ def check_works(runtime: Runtime, manifest: Manifest, files: Files) -> None:
         if recipe.keeps_embeddings:
             StoredState.from_files(files)
         labels = [item.label for item in assessment.labels]
+        find_acceptance(0.5, assessment, read_verdicts(files), tested=read_verdicts({}))
         if not (predictor.labels == manifest.labels == labels and 0 < probe.confidence <= 1):
             raise ValueError("its parts disagree")
     except Exception as error:  # Its checksums are right, but anyone can write checksums.
