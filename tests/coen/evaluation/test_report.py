@@ -48,6 +48,7 @@ def test_the_change_compares_both_versions_on_the_same_images(model, teach):
     assessment = result.report.assessment
     assert result.activated
     assert min(true_change, assessment.change) > 0
+    assert assessment.change == pytest.approx(true_change, abs=assessment.change_margin)
     assert model.edit(Edit(rename={"1": "one"})).report.assessment.change == 0
 
 
