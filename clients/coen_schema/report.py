@@ -153,7 +153,7 @@ class Acceptance(Schema):
 
     precision: float
     threshold: float | None = Field(description="The least confidence. Null accepts nothing.")
-    share: float = Field(description="Of the images that are the evidence, those accepted.")
+    share: float = Field(description="Of the evidence, what reaches the threshold.")
     images: int = Field(description="The evidence: test images, or else held-out taught ones.")
     excluded_labels: list[str] = Field(description="They lack evidence, and are never accepted.")
     notice: str | None = Field(description="Why nothing or not every label is accepted.")

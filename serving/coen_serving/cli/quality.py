@@ -91,7 +91,7 @@ def _change(change: float | None, margin: float | None, images: str) -> None:
 def _acceptance(acceptance: Acceptance) -> None:
     if acceptance.threshold is not None:
         say(
-            f"At a precision of {acceptance.precision:.1%}, about {acceptance.share:.0%} of "
+            f"At a precision of {acceptance.precision:.1%}, up to {acceptance.share:.0%} of "
             "answers can be accepted without a look."
         )
     if acceptance.notice:
