@@ -122,6 +122,7 @@ def test_an_image_counts_once_and_moves_when_relabelled(model, teach):
     assert teach(images).report.already_held == 6
     report = teach([Labelled("2", image.data) for image in images[:3]]).report
     assert (report.images, report.relabelled, report.new_labels) == (3, 3, ["2"])
+    model.rollback(3)  # The guard holds a task that empties a label.
     assert sorted(example.label for example in bank_of(model).examples) == list("111222")
     assert model.versions()[-1].labels == ["1", "2"]
 

@@ -120,3 +120,21 @@ def test_it_works_by_keyboard_at_phone_width_and_shows_refusals(visit, tmp_path)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     tab_to("Activate")
     expect(page.locator("#version-2")).to_contain_text("live")
+
+
+def test_it_asks_before_a_misspelt_label_is_added(visit, tmp_path):
+    page, client = visit("typo")
+    client.learn(as_tar(Labelled(["zero", "one"][int(x)], y) for x, y in digits("01", 3)))
+    page.reload()
+    expect(page.locator("#report")).to_contain_text("zero")
+    (image := tmp_path / "a.png").write_bytes(digits("0", 1, start=50)[0].data)
+    drop(page, "#classify-drop", [image])
+    other = page.get_by_label("The right label for a.png")
+    other.fill("zreo")
+    page.evaluate("() => { window.confirm = () => false }")
+    other.press("Enter")
+    expect(page.locator("#alert")).to_contain_text("Did you mean 'zero'?")
+    assert client.version().labels == ["one", "zero"]
+    page.evaluate("() => { window.confirm = () => true }")
+    other.press("Enter")
+    expect(page.locator("#answers .label")).to_have_text("zreo")

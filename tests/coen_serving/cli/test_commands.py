@@ -51,7 +51,7 @@ def test_looking_fixing_and_undoing_at_the_command_line(coen, taught, tmp_path):
     assert "coen rollback 2" in coen("learn", images, "--no-activate")
     assert "Version 3 is live." in coen("apply", 2)
     assert "Added labels: 2, 3" in coen("diff", 1, 3)
-    assert "Held-out accuracy" in coen("report")
+    assert "Estimated accuracy" in coen("report")
     assert "Version 4 is live." in coen("correct", images / "2/0.png", "two")
     assert "Version 5 is live." in coen("merge", "two", "2")
     assert "New labels: three" in coen("rename", "3", "three")
