@@ -17,7 +17,7 @@ from coen.store.owner import read_owner, update_owner
 from coen.store.versions import Versions
 from coen.testset.adding import check_addition, prepare_addition
 from coen.testset.judge import Judge, Subject, acceptance_of
-from coen.testset.scoring import current_labels
+from coen.testset.scoring import live_labels
 from coen.testset.store import KeptImages
 from coen_schema.owner import ModelSettings, SettingsChange, TestSetAddition, TestSetSummary
 from coen_schema.report import TestScore
@@ -55,10 +55,8 @@ class Owner:
     def test_set(self) -> TestSetSummary:
         self._check_exists()
         images = KeptImages(self.store).images()
-        labels = [image.label for image in images]
-        if pointer := self.store.pointer():
-            active = self.store.manifest(pointer)
-            labels = list(current_labels(images, active.labels, active).values())
+        active = self.store.manifest(pointer) if (pointer := self.store.pointer()) else None
+        labels = live_labels(images, active).values()
         return TestSetSummary(
             images=len(labels), labels=Counter(sorted(labels)), dropped=len(images) - len(labels)
         )

@@ -32,7 +32,7 @@ from coen.store.records import Draft, Files, Lineage, Manifest, Pointer
 from coen.store.versions import Versions
 from coen.task import TaskLoader
 from coen.testset.judge import Judge, Subject
-from coen.testset.scoring import current_labels
+from coen.testset.scoring import live_labels
 from coen.testset.store import KeptImages
 from coen_schema.report import Report, Transfer
 
@@ -102,8 +102,10 @@ class Job:
             fit.dropped.versions = versions_holding(self._versions, read_dropped(fit.files))
         load = cache(partial(self._runtime.recipe(self._recipe_name).load, fit.files))
         subject = Subject(task_id, assessment, self._lineage, fit.files, load)
-        parent = Subject.stored(self._versions, self._runtime, self._base) if self._base else None
-        test = (judge := Judge(self._versions, self._runtime, progress)).score(subject, parent)
+        judge, parent = Judge(self._versions, self._runtime, progress), None
+        if judge.images and self._base:
+            parent = Subject.stored(self._versions, self._runtime, self._base)
+        test = judge.score(subject, parent)
         evidence = replace(self._task_evidence(fit, fields), test=test, max_drop=owner.max_drop)
         report = Report(
             **fields,
@@ -185,7 +187,7 @@ class Job:
             wanted = ", ".join(x for x in Edit.model_fields if x != "new_label")
             raise InvalidInputError(f"The edit is empty. Give one of: {wanted}.")
         before = StoredState.from_files(self._files)
-        tests = current_labels(KeptImages(self._versions).images(), self._old_labels, self._lineage)
+        tests = live_labels(KeptImages(self._versions).images(), self._parent)
         edit, dropped = split_drops(edit, before.state.bank.examples, tests)
         after = edited(before.state, edit, self._versions)
         if tests:  # A taught image that goes takes its copy in the test set with it.

@@ -29,7 +29,8 @@ def split_drops(
     hashes, labels = {x.sha256 for x in taught}, {x.label for x in taught}
     untaught = [Example(x.name, x.sha256, label, x.task) for x, label in tests.items()]
     everything = [*taught, *(x for x in untaught if x.sha256 not in hashes)]
-    named = {x.sha256 for x in find_images(everything, edit.drop_images)}
+    found = find_images(everything, edit.drop_images) if edit.drop_images else []
+    named = {x.sha256 for x in found}
     unwanted = set(map(normalised, edit.drop_labels))
     dropped = {
         image.id

@@ -1,6 +1,5 @@
 """The small record of what a model's owner has set. Every request reads it, beside the pointer."""
 
-from coen.errors import ConflictError
 from coen.store.records import Record
 from coen.store.versions import Versions
 from coen_schema.owner import DEFAULT_MAX_DROP
@@ -22,8 +21,7 @@ def update_owner(versions: Versions, **changes: object) -> None:
     """Call it with the model's lock held."""
     seen = versions.storage.read(_key(versions))
     changed = (OwnerRecord.from_bytes(seen) if seen else OwnerRecord()).model_copy(update=changes)
-    if not versions.storage.swap(_key(versions), seen, changed.to_bytes()):
-        raise ConflictError("Another process changed the model meanwhile. Try again.")
+    versions.swap(_key(versions), seen, changed.to_bytes())
 
 
 def _key(versions: Versions) -> str:

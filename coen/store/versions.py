@@ -173,7 +173,7 @@ class Versions:
             self._in_use(besides=removing)  # Raises now, if it would not be able to sweep.
             for old in registrations:
                 new = old.model_copy(update={"removed": Stamp(actor=actor)})
-                self._swap(self._version_key(old.version), old.to_bytes(), new.to_bytes())
+                self.swap(self._version_key(old.version), old.to_bytes(), new.to_bytes())
             self._sweep()
         return [registration.version for registration in registrations]
 
@@ -206,7 +206,7 @@ class Versions:
             kind=draft.report.kind,
             saved=Stamp(actor=actor),
         )
-        self._swap(self._version_key(manifest.version), None, registration.to_bytes())
+        self.swap(self._version_key(manifest.version), None, registration.to_bytes())
         return manifest
 
     def _move(self, seen: bytes | None, tag: Tag, action: Action, actor: str | None) -> None:
@@ -228,9 +228,9 @@ class Versions:
             action=action,
             moved=Stamp(actor=actor),
         )
-        self._swap(self._pointer_key, seen, moved.to_bytes())
+        self.swap(self._pointer_key, seen, moved.to_bytes())
 
-    def _swap(self, key: str, expected: bytes | None, data: bytes) -> None:
+    def swap(self, key: str, expected: bytes | None, data: bytes) -> None:
         # On object storage a lock can expire under a stalled holder, which this then stops.
         if not self.storage.swap(key, expected, data):
             raise ConflictError("Another process changed the model meanwhile. Try again.")

@@ -17,7 +17,7 @@ from coen.runtime import Runtime
 from coen.store.versions import Versions
 from coen.task import TaskLoader
 from coen.testset.answering import Answering
-from coen.testset.scoring import current_labels
+from coen.testset.scoring import live_labels
 from coen.testset.store import KeptImage, KeptImages
 from coen_schema.owner import TestSetAddition
 
@@ -26,11 +26,13 @@ MAX_IMAGES = 10_000
 
 def check_addition(versions: Versions, runtime: Runtime, dataset: Dataset) -> dict[str, str]:
     """Returns the labels of the images that the test set already has, by hash."""
-    images, labels = KeptImages(versions).images(), []
-    held = {image: image.label for image in images}
-    if pointer := versions.pointer():
-        runtime.check_backbone(active := versions.manifest(pointer))
-        held, labels = current_labels(images, active.labels, active), active.labels
+    active = versions.manifest(pointer) if (pointer := versions.pointer()) else None
+    if active:
+        runtime.check_backbone(active)
+    held, labels = (
+        live_labels(KeptImages(versions).images(), active),
+        active.labels if active else [],
+    )
     check_labels([*labels, *held.values(), *(label for _, label in dataset.labelled)])
     if len(dataset.labelled) > MAX_IMAGES:
         raise _too_many()

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from coen.store.examples import read_examples
-from coen.store.records import Files, Lineage
+from coen.store.records import Files, Lineage, Manifest
 from coen.testset.store import Answers, KeptImage
 from coen_schema.report import LabelScore, TestScore
 
@@ -61,6 +61,11 @@ def current_labels(
                 label = rename.names.get(label, label)
         found[image] = label
     return found
+
+
+def live_labels(images: Sequence[KeptImage], active: Manifest | None) -> dict[KeptImage, str]:
+    """`current_labels` for the active version. Before there is one, they are as they were sent."""
+    return current_labels(images, active.labels if active else [], active or Lineage())
 
 
 def score(marks: Marks, parent: Marks | None) -> TestScore:

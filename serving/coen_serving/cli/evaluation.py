@@ -61,7 +61,8 @@ def classify_files(
 
 
 def evaluate(client: Client, source: Path, version: int | None = None) -> Evaluation:
-    number = version or client.versions().active or client.version().version
+    listing = client.versions()
+    number = version or listing.active or client.version().version
     hashes = _taught_hashes(client, number)
     with open_dataset(source, "test") as dataset:
         dataset.check_has_an_image()
@@ -75,7 +76,7 @@ def evaluate(client: Client, source: Path, version: int | None = None) -> Evalua
             skipped.append(Skipped(name=file.name, reason=result.error))
         else:
             hits[label].append(result.label == label)
-    known = next(v.labels for v in client.versions().versions if v.version == number)
+    known = next(v.labels for v in listing.versions if v.version == number)
     return Evaluation(
         **dict(Accuracy.of([hit for own in hits.values() for hit in own])),
         version=number,
