@@ -136,7 +136,7 @@ class Job:
     def _task_evidence(self, fit: FitResult, fields: ReportFields) -> Evidence:
         """Only a task, new or applied, has any. Other jobs say outright what is to change."""
         spec, parent = self._spec, self._parent
-        is_applied = spec.kind == "edit" and spec.edit == Edit(apply_tasks=spec.edit.apply_tasks)
+        is_applied = spec.kind == "edit" and spec.edit.changes == {"apply_tasks"}
         if not (parent and (spec.kind == "learn" or (is_applied and not fit.dropped))):
             return Evidence()
         sizes = {x.label: x.images for x in parent.report.assessment.labels}
@@ -183,7 +183,7 @@ class Job:
     def _edited(self) -> tuple[StoredState, ModelState, set[str]]:
         """Returns the state before and after, and the ids of the test images that are dropped."""
         assert self._files is not None
-        if not (edit := self._spec.edit).model_dump(exclude={"new_label"}, exclude_defaults=True):
+        if not (edit := self._spec.edit).changes:
             wanted = ", ".join(x for x in Edit.model_fields if x != "new_label")
             raise InvalidInputError(f"The edit is empty. Give one of: {wanted}.")
         before = StoredState.from_files(self._files)

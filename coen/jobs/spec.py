@@ -26,6 +26,11 @@ class Edit(BaseModel):
     new_label: bool = False
     """Lets `relabel` add a label that is spelt nearly like an existing one."""
 
+    @property
+    def changes(self) -> set[str]:
+        """The names of the fields that ask for something. `new_label` only allows."""
+        return set(self.model_dump(exclude={"new_label"}, exclude_defaults=True))
+
 
 class JobSpec(BaseModel):
     """The kind of job, and its options."""

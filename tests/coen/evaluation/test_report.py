@@ -99,6 +99,7 @@ def test_the_guard_holds_swapped_labels_back_also_when_applied_later(model, teac
     assert (swapped.version, swapped.activated, model.active) == (3, False, 2)
     assert "'0' from" in swapped.report.held_back
     assert not model.edit(Edit(apply_tasks=[3])).activated
+    assert not model.edit(Edit(apply_tasks=[3], new_label=True)).activated
     assert model.rollback(3) == 3
 
 
