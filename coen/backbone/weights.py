@@ -30,6 +30,8 @@ def fetch_weights(name: str) -> Path:
         return Path(kept)
     try:
         constants.HF_HUB_DISABLE_TELEMETRY = True
+        # People set a vast time-out to mean none, and past 24 days it overflows the client's poll.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
         return Path(hf_hub_download(config.hf_hub_id, _FILE, revision=revision))
     except Exception as error:  # The hub client's network, cache and HTTP errors share no base.
         raise InvalidInputError(
