@@ -21,7 +21,7 @@ import httpx
 import psutil
 
 from coen.data.dataset import open_dataset
-from coen.data.splits import Split
+from coen.data.labelling.splits import Split
 
 PATIENCE_SECONDS = 300
 _PORTS = iter(random.SystemRandom().sample(range(30_000, 32_768), 2000))

@@ -2,21 +2,23 @@
 
 import io
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import IO
+from typing import IO, Unpack
 
 from coen.backbone import Backbone
-from coen.data.dataset import Dataset, Source
+from coen.data.dataset import Source, read_options
+from coen.data.files import printable
+from coen.data.in_memory import ImageSource, named_contents, reduced_bytes
 from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
 from coen.errors import InvalidInputError
 from coen.inference import Prediction, Predictor, Request, allowed_labels, predict
 from coen.jobs.job import Candidate, Job
 from coen.jobs.spec import Edit, JobSpec
-from coen.owner import Owner
+from coen.owner import Labelled, Owner
 from coen.progress import OnProgress
 from coen.runtime import Runtime
 from coen.store import holdings, open_storage
@@ -30,9 +32,8 @@ from coen.store.versions import Versions
 from coen.testset.judge import acceptance_of
 from coen.testset.store import KeptImages
 from coen_schema.history import Diff, Event
+from coen_schema.reading import ReadArguments
 from coen_schema.report import Report
-
-type ImageSource = str | PathLike[str] | bytes
 
 
 @dataclass(frozen=True)
@@ -70,17 +71,22 @@ class Model(Owner):
 
     def learn(
         self,
-        source: str | PathLike[str] | Dataset,
+        source: Labelled,
         *,
         recipe: str | None = None,
         replace: bool = False,
         activate: bool = True,
         on_progress: OnProgress | None = None,
+        **reading: Unpack[ReadArguments],
     ) -> LearnResult:
-        """Learns a folder or archive. With `replace`, its labels lose their earlier images."""
-        spec = JobSpec(recipe=recipe, replace=replace, activate=activate)
-        images = source if isinstance(source, Dataset) else Path(source)
-        return self._run(spec, images, on_progress)
+        """Learns a folder, an archive, or pairs of (image, label) such as a torch Dataset.
+
+        With `replace`, its labels lose their earlier images.
+        """
+        options = read_options(reading)
+        spec = JobSpec(recipe=recipe, replace=replace, activate=activate, reading=options)
+        with self._opened(source, options) as images:
+            return self._run(spec, images, on_progress)
 
     def correct(
         self, image: ImageSource, label: str, *, name: str | None = None, new_label: bool = False
@@ -89,10 +95,12 @@ class Model(Owner):
 
         A new label that is spelt nearly like an existing one needs `new_label`.
         """
-        source = io.BytesIO(image) if isinstance(image, bytes) else Path(image)
-        return self._run(
-            JobSpec(kind="correct", label=label, name=name, new_label=new_label), source
+        name = name or (Path(image).name if isinstance(image, str | PathLike) else None)
+        spec = JobSpec(
+            kind="correct", label=label, name=name and printable(name), new_label=new_label
         )
+        decode = self.runtime.backbone_for(self.store.active_manifest()).decode
+        return self._run(spec, io.BytesIO(reduced_bytes(image, decode)))
 
     def edit(
         self, edit: Edit, *, activate: bool = True, on_progress: OnProgress | None = None
@@ -124,18 +132,19 @@ class Model(Owner):
         version: int | None = None,
         labels: Iterable[str] | None = None,
     ) -> list[Prediction]:
-        """Returns a prediction for each image, given as a path or as a file's bytes.
+        """Returns a prediction for each image, given as a file, a PIL image, an array or a tensor.
 
         With `labels`, only those can be the answer.
         """
         if top_k < 1:
             raise InvalidInputError("top_k must be at least 1.")
-        tag, backbone = self.store.tag(version), self.runtime.backbone
-        allowed = allowed_labels(predictor := self.runtime.load(self.store, tag), labels)
+        tag = self.store.tag(version)
+        predictor, backbone = self.runtime.load_with_backbone(self.store, tag)
+        allowed = allowed_labels(predictor, labels)
         acceptance = acceptance_of(self.store, self.runtime, tag, read_owner(self.store))
 
         predictions = []
-        for batch in backbone.decode_batches(_named_contents(images)):
+        for batch in backbone.decode_batches(named_contents(images)):
             if batch.failures:
                 raise InvalidInputError("{}: {}".format(*batch.failures[0]))
             requests = [Request(x, predictor, top_k, allowed, acceptance) for x in batch.pixels]
@@ -157,17 +166,22 @@ class Model(Owner):
         return holdings.compare(self.store, a, b)
 
     def images(
-        self, *, label: str | None = None, task: str | int | None = None, version: int | None = None
+        self,
+        *,
+        label: str | None = None,
+        task: str | int | None = None,
+        name: str | None = None,
+        version: int | None = None,
     ) -> list[Example]:
-        """Lists, by name, the images that a version holds embeddings of."""
-        return holdings.list_images(self.store, version, label, task)
+        """Lists the images that a version holds embeddings of. `name` can be a pattern."""
+        return holdings.list_images(self.store, version, label, task, name)
 
     def history(self) -> list[Event]:
         return read_history(self.store)
 
     def rollback(self, version: int | None = None) -> int:
         """Activates any kept version, by default the active one's parent. Deletes nothing."""
-        return self.store.roll_back(version, self.actor, self.runtime.check_backbone)
+        return self.store.roll_back(version, self.actor, self.runtime.backbone_for)
 
     def purge(self, *, dry_run: bool = False) -> list[int]:
         """Removes for good what the active version has dropped, and returns the versions that go.
@@ -234,16 +248,3 @@ class Model(Owner):
     ) -> LearnResult:
         candidate = self.job(spec).run(source, uuid.uuid4().hex, on_progress)
         return self.activate(self.save(candidate))
-
-
-def _named_contents(images: ImageSource | Iterable[ImageSource]) -> Iterator[tuple[str, bytes]]:
-    """Yields each image's name, for error messages, and its bytes."""
-    sources = [images] if isinstance(images, str | PathLike | bytes) else images
-    for number, image in enumerate(sources):
-        if isinstance(image, bytes):
-            yield f"Image {number}", image
-            continue
-        try:
-            yield str(image), Path(image).read_bytes()
-        except OSError as error:
-            raise InvalidInputError(f"{image}: {error}") from None

@@ -3,13 +3,18 @@
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
 from pydantic import ValidationError
 
-from coen.data.dataset import Dataset, Source, open_dataset
+from coen.data.dataset import NO_OPTIONS, Source, open_dataset, read_options
+from coen.data.in_memory import Pairs, open_pairs
+from coen.data.labelled import Dataset
+from coen.data.labelling.splits import Split
+from coen.data.screening import check_has_an_image, dry_run
 from coen.errors import InvalidInputError, NotFoundError
 from coen.progress import OnProgress, Progress
 from coen.runtime import Runtime
@@ -20,7 +25,11 @@ from coen.testset.judge import Judge, Subject, acceptance_of
 from coen.testset.scoring import live_labels
 from coen.testset.store import KeptImages
 from coen_schema.owner import ModelSettings, SettingsChange, TestSetAddition, TestSetSummary
+from coen_schema.reading import DryRun, ReadArguments, ReadOptions, first_problem
 from coen_schema.report import TestScore
+
+type Labelled = str | PathLike[str] | Pairs | Dataset
+"""A folder or archive, or pairs of (image, label)."""
 
 
 class Owner:
@@ -38,25 +47,35 @@ class Owner:
         try:
             checked = SettingsChange.model_validate(changes).model_dump(exclude_unset=True)
         except ValidationError as error:
-            problem = error.errors()[0]
-            raise InvalidInputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
+            raise InvalidInputError(first_problem(error)) from None
         self._check_exists()
         with self.store.lock():
             update_owner(self.store, **checked)
         return self.settings()
 
     def add_test_images(
-        self, source: str | PathLike[str] | Dataset, *, on_progress: OnProgress | None = None
+        self,
+        source: Labelled,
+        *,
+        on_progress: OnProgress | None = None,
+        **reading: Unpack[ReadArguments],
     ) -> TestSetAddition:
-        """Adds a folder or archive to the test set. The store keeps these images' pixels."""
-        images = source if isinstance(source, Dataset) else Path(source)
-        return self.prepare_test_images(images, uuid.uuid4().hex, on_progress)()
+        """Adds labelled images to the test set. The store keeps these images' pixels."""
+        options = read_options(reading)
+        with self._opened(source, options) as images:
+            return self.prepare_test_images(images, options, uuid.uuid4().hex, on_progress)()
+
+    def dry_run(
+        self, source: Labelled, *, test_set: bool = False, **reading: Unpack[ReadArguments]
+    ) -> DryRun:
+        """Says how `learn` would read the images, or else `add_test_images`. Nothing is kept."""
+        with self._opened(source, options := read_options(reading)) as images:
+            return self.preview(images, "test" if test_set else "train", options)
 
     def test_set(self) -> TestSetSummary:
         self._check_exists()
         images = KeptImages(self.store).images()
-        active = self.store.manifest(pointer) if (pointer := self.store.pointer()) else None
-        labels = live_labels(images, active).values()
+        labels = live_labels(images, self.store.active_manifest()).values()
         return TestSetSummary(
             images=len(labels), labels=Counter(sorted(labels)), dropped=len(images) - len(labels)
         )
@@ -78,21 +97,38 @@ class Owner:
         judge.save()
         return score
 
-    # An addition in steps, for a server that checks, computes and commits at different times.
+    # In steps, for a server that checks, computes and commits at different times.
 
-    def check_test_images(self, source: Source) -> int:
+    def preview(self, source: Source, split: Split, options: ReadOptions) -> DryRun:
+        backbone = self.runtime.backbone_for(self.store.active_manifest())
+        with open_dataset(source, split, options, known := self._labels()) as dataset:
+            return dry_run(dataset, known, backbone.record.preprocessing)
+
+    def check_test_images(self, source: Source, options: ReadOptions) -> int:
         """Validates the input, and returns how many files there are to read."""
-        with open_dataset(source, "test") as dataset:
-            dataset.check_has_an_image()
+        with open_dataset(source, "test", options, self._labels()) as dataset:
+            check_has_an_image(dataset)
             check_addition(self.store, self.runtime, dataset)
             return len(dataset.labelled)
 
     def prepare_test_images(
-        self, source: Source, task_id: str, on_progress: OnProgress | None
+        self, source: Source, options: ReadOptions, task_id: str, on_progress: OnProgress | None
     ) -> Callable[[], TestSetAddition]:
-        with open_dataset(source, "test") as dataset:
+        with open_dataset(source, "test", options, self._labels()) as dataset:
             progress = Progress(on_progress)
             return prepare_addition(self.store, self.runtime, dataset, task_id, progress)
+
+    def _labels(self) -> list[str]:
+        return active.labels if (active := self.store.active_manifest()) else []
+
+    def _opened(self, source: Labelled, options: ReadOptions) -> AbstractContextManager[Source]:
+        if isinstance(source, str | PathLike):
+            return nullcontext(Path(source))
+        if options != NO_OPTIONS:
+            raise InvalidInputError("Options such as `level` are for a folder or an archive.")
+        if isinstance(source, Dataset):
+            return nullcontext(source)
+        return open_pairs(source, self.runtime.backbone_for(self.store.active_manifest()).decode)
 
     def _check_exists(self) -> None:
         """A test set may come before the first task."""

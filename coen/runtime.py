@@ -5,6 +5,7 @@ import threading
 from cachetools import LRUCache, cachedmethod
 
 from coen.backbone import Backbone
+from coen.data.preprocessing import PREPROCESSINGS
 from coen.errors import ConflictError
 from coen.inference import Predictor
 from coen.recipe import Recipe
@@ -19,7 +20,7 @@ class Runtime:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
         self._recipes: dict[str, Recipe] = {}
-        self._loaded: LRUCache[str, Predictor] = LRUCache(LOADED_VERSIONS)
+        self._loaded: LRUCache[str, tuple[Predictor, Backbone]] = LRUCache(LOADED_VERSIONS)
         self._loading = threading.Condition()
 
     def recipe(self, name: str) -> Recipe:
@@ -27,21 +28,30 @@ class Runtime:
             self._recipes.setdefault(name, build_recipe(name, self.backbone))
         return self._recipes[name]
 
-    def check_backbone(self, manifest: Manifest) -> None:
-        """Refuses a version that was taught with another backbone."""
-        if not manifest.backbone.matches(self.backbone.record):
+    def backbone_for(self, manifest: Manifest | None) -> Backbone:
+        """Returns the backbone as a version was taught with it. Refuses one taught with another."""
+        if manifest is None:
+            return self.backbone
+        name = manifest.backbone.preprocessing
+        backbone = (
+            self.backbone.with_preprocessing(name) if name in PREPROCESSINGS else self.backbone
+        )
+        if not manifest.backbone.matches(backbone.record):
             raise ConflictError(
                 f"Version {manifest.version} was taught with {manifest.backbone}, but this is "
-                f"{self.backbone.record}. Use that backbone, or teach a new model."
+                f"{backbone.record}. Use that backbone, or teach a new model."
             )
+        return backbone
 
     @cachedmethod(
         lambda self: self._loaded,
         key=lambda self, versions, tag: tag.manifest_sha256,  # A model's name can be reused.
         condition=lambda self: self._loading,
     )
+    def load_with_backbone(self, versions: Versions, tag: Tag) -> tuple[Predictor, Backbone]:
+        """Threads that ask for the same version share one load."""
+        backbone = self.backbone_for(manifest := versions.manifest(tag))
+        return self.recipe(manifest.recipe).load(versions.files(manifest)), backbone
+
     def load(self, versions: Versions, tag: Tag) -> Predictor:
-        """Returns a version's predictor. Threads that ask for the same one share one load."""
-        manifest = versions.manifest(tag)
-        self.check_backbone(manifest)
-        return self.recipe(manifest.recipe).load(versions.files(manifest))
+        return self.load_with_backbone(versions, tag)[0]

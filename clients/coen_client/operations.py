@@ -6,21 +6,23 @@ from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 from urllib.parse import quote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from coen_client import packing, wire
 from coen_client.packing import Source
 from coen_client.steps import ClientError, Operation, Pause, Request, call, fetch
 from coen_schema.history import Diff, Event
 from coen_schema.owner import ModelSettings, TestSetSummary
+from coen_schema.reading import DryRun, ReadArguments, ReadOptions, first_problem
 from coen_schema.report import TestScore
 
 IMAGES_PER_REQUEST = 64
 BYTES_PER_REQUEST = 32 * 2**20
 POLL_SECONDS = 0.25
+DRY_RUN_SECONDS = 3600
 
 ImageSource = str | PathLike[str] | bytes
 OnProgress = Callable[[wire.Task], None]
@@ -69,11 +71,19 @@ def submit(
     recipe: str | None = None,
     replace: bool = False,
     activate: bool = True,
+    **reading: Unpack[ReadArguments],
 ) -> Operation[wire.Task]:
     """Returns once the server has the upload safe. Called again, a large upload resumes."""
-    return _upload(
-        model, "tasks", source, _given(recipe=recipe, replace=replace, activate=activate)
-    )
+    params = _given(recipe=recipe, replace=replace, activate=activate)
+    return _upload(model, "tasks", source, params, reading, wire.Task)
+
+
+def dry_run(
+    model: str, source: Source, *, test_set: bool = False, **reading: Unpack[ReadArguments]
+) -> Operation[DryRun]:
+    """Says how `learn` would read the images, or else `add_test_images`. Nothing is kept."""
+    route = "test-set" if test_set else "tasks"
+    return _upload(model, route, source, {"dry_run": True}, reading, DryRun)
 
 
 def learn(
@@ -84,9 +94,10 @@ def learn(
     replace: bool = False,
     activate: bool = True,
     on_progress: OnProgress | None = None,
+    **reading: Unpack[ReadArguments],
 ) -> Operation[wire.Task]:
     """Submits a folder or archive, and waits until it is learnt. Check `activated`."""
-    submitting = submit(model, source, recipe=recipe, replace=replace, activate=activate)
+    submitting = submit(model, source, recipe=recipe, replace=replace, activate=activate, **reading)
     return _succeeding(model, submitting, on_progress)
 
 
@@ -140,7 +151,9 @@ def edit(
 
 def import_version(model: str, source: Source, *, activate: bool = True) -> Operation[wire.Task]:
     """Adds an exported version, whole, as this model's next."""
-    return _succeeding(model, _upload(model, "imports", source, {"activate": activate}))
+    return _succeeding(
+        model, _upload(model, "imports", source, {"activate": activate}, {}, wire.Task)
+    )
 
 
 def export_version(
@@ -165,10 +178,16 @@ def update_settings(model: str, /, **changes: float | None) -> Operation[ModelSe
 
 
 def add_test_images(
-    model: str, source: Source, *, on_progress: OnProgress | None = None
+    model: str,
+    source: Source,
+    *,
+    on_progress: OnProgress | None = None,
+    **reading: Unpack[ReadArguments],
 ) -> Operation[wire.Task]:
     """Adds a folder or archive to the test set. The server keeps these images' pixels."""
-    return _succeeding(model, _upload(model, "test-set", source, {}), on_progress)
+    return _succeeding(
+        model, _upload(model, "test-set", source, {}, reading, wire.Task), on_progress
+    )
 
 
 def test_set(model: str) -> Operation[TestSetSummary]:
@@ -231,10 +250,13 @@ def images(
     *,
     label: str | None = None,
     task: str | int | None = None,
+    name: str | None = None,
     version: int | None = None,
 ) -> Operation[list[wire.Image]]:
-    """Lists, by name, the images that a version holds embeddings of."""
-    listing = _get(_path(model, "images"), wire.Images, label=label, task=task, version=version)
+    """Lists the images that a version holds embeddings of. `name` can be a pattern."""
+    listing = _get(
+        _path(model, "images"), wire.Images, label=label, task=task, name=name, version=version
+    )
     return (yield from listing).images
 
 
@@ -269,8 +291,22 @@ def delete(model: str) -> Operation[list[int]]:
     return (yield from call(Request("DELETE", _path(model)), wire.Removed)).versions
 
 
-def _upload(model: str, route: str, source: Source, params: dict[str, Any]) -> Operation[wire.Task]:
-    parts = packing.parts_of(source)
+def _upload[Reply: BaseModel](
+    model: str,
+    route: str,
+    source: Source,
+    params: dict[str, Any],
+    reading: ReadArguments,
+    reply: type[Reply],
+) -> Operation[Reply]:
+    try:
+        read_options, labels_file = ReadOptions.model_validate(reading), None
+    except ValidationError as error:
+        raise ClientError(first_problem(error)) from None
+    if not isinstance(source, bytes):
+        read_options, labels_file = yield partial(read_options.beside, Path(source))
+    params = params | read_options.model_dump(exclude_none=True)
+    parts = packing.parts_of(source, labels_file)
     part = yield partial(next, parts)
     options = {"content": part, "params": params}
     if len(part) == packing.PART_BYTES:
@@ -283,7 +319,9 @@ def _upload(model: str, route: str, source: Source, params: dict[str, Any]) -> O
                 yield from fetch(Request("PUT", path, {"content": part}, repeatable=True))
             part = yield partial(next, parts, b"")
         options = {"json": {"parts": hashes}, "params": {**params, "in_parts": True}}
-    return (yield from call(Request("POST", _path(model, route), options), wire.Task))
+    if reply is DryRun:  # It is answered only once every image has been decoded.
+        options["timeout"] = DRY_RUN_SECONDS
+    return (yield from call(Request("POST", _path(model, route), options), reply))
 
 
 def _succeeding(

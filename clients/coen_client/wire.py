@@ -104,6 +104,7 @@ class Version(BaseModel):
 
 class VersionDetail(Version):
     backbone: str
+    preprocessing: str | None = None
     engine: str
     report: Report
 

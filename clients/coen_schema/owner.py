@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from coen_schema.base import Schema
-from coen_schema.report import Acceptance, Skipped
+from coen_schema.reading import Reading, Skipped
+from coen_schema.report import Acceptance
 
 Precision = Annotated[
     float, Field(ge=0.5, lt=1, description="The share of accepted answers that must be right.")
@@ -48,4 +49,5 @@ class TestSetAddition(Schema):
 
     images: int = Field(description="Added, or given another label.")
     already_held: int
+    reading: Reading | None = None
     skipped: list[Skipped]

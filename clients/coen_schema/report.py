@@ -5,15 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from coen_schema.base import Schema
+from coen_schema.reading import Reading, Skipped
 
 Kind = Literal["learn", "correct", "edit", "import", "test-set"]
-
-
-class Skipped(Schema):
-    """A file that was not used."""
-
-    name: str
-    reason: str
 
 
 class Transfer(Schema):
@@ -169,6 +163,7 @@ class Report(Outcome):
     )
     labels: list[str] = Field(default=[], description="The labels of the task's images.")
     new_labels: list[str] = Field(default=[], description="The labels that the parent lacks.")
+    reading: Reading | None = None
     skipped: list[Skipped] = Field(default=[])
     dropped: Dropped | None = None
     dropped_test_images: int = Field(default=0, description="Their pixels stay until a purge.")

@@ -1,8 +1,10 @@
 """The frozen ViT that all models, versions and prompts share."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Self
 
 import torch
 
@@ -14,6 +16,7 @@ from coen.backbone.weights import check_weights, fetch_weights, hash_weights, lo
 from coen.data import images
 from coen.data.images import Pixels
 from coen.data.loader import DecodedBatch, decode_batches
+from coen.data.preprocessing import PREPROCESSING, Steps
 from coen.defaults import DEFAULT_BACKBONE, Precision
 from coen.store.records import BackboneRecord
 
@@ -34,7 +37,7 @@ class Backbone:
         self.record = BackboneRecord(
             name=name,
             weights_sha256=hash_weights(vit),
-            preprocessing=images.PREPROCESSING,
+            preprocessing=PREPROCESSING,
             size=vit.patch_embed.img_size[0],
             mean=vit.pretrained_cfg["mean"],
             std=vit.pretrained_cfg["std"],
@@ -44,14 +47,20 @@ class Backbone:
         self.engine, self.batch_size, self._run = engine.name, engine.batch_size, engine.run
         self.vit, self.prompt_encoder = vit, PromptEncoder(vit, first_prompted)
 
+    def with_preprocessing(self, name: str) -> Self:
+        """Returns a backbone that shares this one's weights, and decodes in the named way."""
+        other = copy.copy(self)
+        other.record = self.record.model_copy(update={"preprocessing": name})
+        return other
+
     def decode(self, data: bytes) -> Pixels:
-        return images.decode(data, self.record.size)
+        return images.decode(data, self.record.size, Steps(self.record.preprocessing))
 
     def decode_batches[Item](
         self, files: Iterable[tuple[Item, bytes]]
     ) -> Iterator[DecodedBatch[Item]]:
         """Decodes files ahead of the caller, in batches that suit `encode`."""
-        return decode_batches(files, self.record.size, self.batch_size)
+        return decode_batches(files, self.record.size, self.batch_size, self.record.preprocessing)
 
     @torch.no_grad()
     def encode(self, pixels: Sequence[Pixels]) -> Tokens:

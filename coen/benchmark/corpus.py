@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from coen.data.dataset import Dataset, find_labelled
-from coen.data.files import File, open_files
+from coen.data.archives import ARCHIVE_SUFFIXES
+from coen.data.dataset import find_labelled
+from coen.data.files import Contents, File, open_files
+from coen.data.labelled import Dataset
+from coen.data.labelling.splits import MissingSplitError
 from coen.data.labels import check_labels
-from coen.data.splits import MissingSplitError
 from coen.errors import InvalidInputError
 from coen.wording import some
-from coen_schema.report import Skipped
+from coen_schema.reading import Skipped
 
 TEST_SHARE = 0.2
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 Images = dict[str, File]
 """By the hash of their contents."""
@@ -48,7 +49,7 @@ class Corpus:
         """The labels with training images: source by source, and by name within each."""
         return [label for label, own in self._labels.items() if own.train or own.unsplit]
 
-    def add(self, files: list[File]) -> None:
+    def add(self, files: Contents) -> None:
         train = find_labelled(files, "train")
         try:
             test = find_labelled(files, "test")
@@ -61,11 +62,10 @@ class Corpus:
             self._add(test, "test")
 
     def _add(self, dataset: Dataset, part: str) -> None:
-        self.skipped += dataset.skipped
+        # Both splits list what belongs to neither.
+        self.skipped = [*{x.name: x for x in self.skipped + dataset.skipped}.values()]
         for file, label in sorted(dataset.labelled, key=lambda item: item[1]):
             try:
-                if file.is_named_as_other:
-                    raise InvalidInputError("The file is not an image.")
                 digest = hashlib.sha256(file.read()).hexdigest()
             except InvalidInputError as error:
                 self.skipped.append(Skipped(name=file.name, reason=str(error)))
@@ -108,7 +108,7 @@ def open_corpus(paths: Sequence[Path]) -> Iterator[Corpus]:
 
 def _sources(path: Path) -> list[Path]:
     inside = sorted(x for x in path.iterdir() if x.name[0] != ".") if path.is_dir() else []
-    archives = [x for x in inside if x.name.lower().endswith(_ARCHIVES)]
+    archives = [x for x in inside if x.name.lower().endswith(ARCHIVE_SUFFIXES)]
     kinds = ("folder" if x.is_dir() else mimetypes.guess_type(x)[0] or "" for x in inside)
     has_own_images = any(kind.startswith(("folder", "image/")) for kind in kinds)
     return archives if archives and not has_own_images else [path]

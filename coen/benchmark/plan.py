@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
 
 from coen.benchmark.corpus import TrainTest
-from coen.data.dataset import Dataset
 from coen.data.files import File
+from coen.data.labelled import Dataset
 from coen.data.labels import normalised
 from coen.defaults import DEFAULT_RECIPE, DEFAULT_TASKS
 from coen.errors import InvalidInputError

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from coen.benchmark.plan import Plan, PlannedTask
 from coen.errors import InvalidInputError
 from coen.store.records import BackboneRecord, Manifest
-from coen_schema.report import Outcome, Skipped
+from coen_schema.reading import Skipped
+from coen_schema.report import Outcome
 
 CALIBRATION_BINS = 15
 

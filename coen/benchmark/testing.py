@@ -7,7 +7,7 @@ from coen.backbone import Backbone
 from coen.benchmark.results import LabelResult
 from coen.data.files import File
 from coen.inference import Predictor, Request, predict
-from coen_schema.report import Skipped
+from coen_schema.reading import Skipped
 
 
 def evaluate_label(

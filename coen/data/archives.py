@@ -1,5 +1,7 @@
 """Listing the files of a zip or tar. Nothing is ever unpacked by name."""
 
+import copy
+import io
 import lzma
 import struct
 import tarfile
@@ -12,7 +14,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import IO
 
-from coen.data.limits import bounded_list, check_file_count, check_unpacked_size
+import inflate64
+
+from coen.data.limits import MAX_IMAGE_BYTES, bounded_list, check_file_count, check_unpacked_size
 from coen.errors import InvalidInputError, is_disk_full
 
 # zipfile raises RuntimeError for a password and for a compression method that it lacks.
@@ -28,14 +32,19 @@ READ_ERRORS = (
     lzma.LZMAError,
     zstd.ZstdError,
 )
-_ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_ZIP_ENCRYPTED, _ZIP_UTF8, _ZIP_DEFLATE64 = 0x1, 0x800, 9
+_UNIX_HOSTS = (3, 19)
 
 type Opener = Callable[[], IO[bytes] | None]
 """Opens one file. It returns None for a link to a folder."""
 
 
 def archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Opener]]:
-    """Returns each file's name and opener, which works until `stack` closes."""
+    """Returns each file's name and opener, which works until `stack` closes.
+
+    As in a folder's listing, the bytes of a name that are not known to be UTF-8 are surrogates.
+    """
     try:
         # Tar first: a tar that ends in a zipped file also looks like a zip.
         if tarfile.is_tarfile(stream):
@@ -55,19 +64,14 @@ def archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Open
             check_unpacked_size(sum(info.file_size for info in infos))
             if any(info.flag_bits & _ZIP_ENCRYPTED for info in infos):
                 raise InvalidInputError("The zip needs a password. Send it without one.")
-            return [(_zip_name(info), partial(archive.open, info)) for info in infos]
-    except UnicodeDecodeError:
-        raise InvalidInputError(
-            "The zip's file names are not UTF-8, so its labels could be misread. "
-            "Zip it with UTF-8 names, or give `coen learn` the folder."
-        ) from None
+            return [(_zip_name(info), partial(_open_zipped, archive, info)) for info in infos]
     except READ_ERRORS as error:
         if is_disk_full(error):
             raise
         raise InvalidInputError(f"The archive is damaged or cut short ({error}).") from None
     raise InvalidInputError(
         "This is not a whole zip or tar. Send a folder or archive of <label>/<image> files, "
-        "or one that holds both the images and a CSV of their labels."
+        "or one that holds both the images and a file of their labels."
     )
 
 
@@ -79,11 +83,31 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     # zipfile takes the name from a Unicode Path field that has version 1 and this checksum.
     if struct.pack("<BL", 1, zlib.crc32(stored)) in info.extra:
         return info.filename
-    return stored.decode()  # macOS and Linux write UTF-8 without setting the flag.
+    # macOS and Linux write UTF-8 without setting the flag. Windows writes its code page.
+    return stored.decode(
+        "utf-8" if info.create_system in _UNIX_HOSTS else "ascii", "surrogateescape"
+    )
+
+
+def _open_zipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    if info.compress_type != _ZIP_DEFLATE64:
+        return archive.open(info)
+    # Windows Explorer writes it for large zips. zipfile lacks it, but can give the stored bytes.
+    stored = copy.copy(info)
+    stored.compress_type, stored.file_size = zipfile.ZIP_STORED, info.compress_size
+    del stored.CRC
+    inflater, data = inflate64.Inflater(), bytearray()
+    with archive.open(stored) as packed:
+        # In small steps, since one byte can stand for 20,000.
+        while len(data) <= min(info.file_size, MAX_IMAGE_BYTES) and (chunk := packed.read(2048)):
+            data += inflater.inflate(chunk)
+    if len(data) <= MAX_IMAGE_BYTES and zlib.crc32(data) != info.CRC:
+        raise zipfile.BadZipFile("its checksum is wrong")
+    return io.BytesIO(data)
 
 
 def _seekable_tar(stream: IO[bytes], stack: ExitStack) -> tarfile.TarFile:
-    tar = stack.enter_context(tarfile.TarFile.open(fileobj=stream))
+    tar = stack.enter_context(tarfile.TarFile.open(fileobj=stream, encoding="utf-8"))
     if tar.fileobj is stream:
         return tar
     # Images are read out of order, and each step back in a compressed stream starts it over.
@@ -94,7 +118,7 @@ def _seekable_tar(stream: IO[bytes], stack: ExitStack) -> tarfile.TarFile:
         plain.write(chunk)
         check_unpacked_size(plain.tell())
     plain.seek(0)
-    return stack.enter_context(tarfile.TarFile(fileobj=plain))
+    return stack.enter_context(tarfile.TarFile(fileobj=plain, encoding="utf-8"))
 
 
 def _check_zip_index(stream: IO[bytes]) -> None:

@@ -1,133 +1,124 @@
-"""Which file has which label, in a folder or archive of `<label>/<image>` or with a CSV."""
+"""Which image has which label in a folder or archive. One with several readings is refused."""
 
-import hashlib
-import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO
 
-from coen.data.files import File, image_files, open_files
-from coen.data.images import decode
-from coen.data.label_sheet import is_sheet, read_sheets
-from coen.data.labels import check_labels, normalised
-from coen.data.limits import MAX_IMAGE_BYTES
-from coen.data.splits import SPLIT_NAMES, MissingSplitError, Split
+from pydantic import ValidationError
+
+from coen.data.archives import ARCHIVE_SUFFIXES
+from coen.data.files import Contents, local_file, open_files
+from coen.data.labelled import Dataset
+from coen.data.labelling.by_folders import by_folders
+from coen.data.labelling.by_label_files import by_label_files
+from coen.data.labelling.label_file import Listing, Reader
+from coen.data.labelling.listings import Unused, read_listings
+from coen.data.labelling.selection import parts_of
+from coen.data.labelling.splits import Split, find_places
+from coen.data.labels import check_labels
 from coen.errors import InvalidInputError
-from coen_schema.report import Skipped
+from coen.wording import count, some
+from coen_schema.reading import ReadOptions, Skipped, first_problem
 
-
-@dataclass(frozen=True)
-class Dataset:
-    labelled: list[tuple[File, str]]
-    skipped: list[Skipped]
-
-    def check_has_an_image(self) -> None:
-        if not any(_is_image(file) for file, _ in self.labelled):
-            file, _ = self.labelled[0]
-            raise InvalidInputError(f"No file is a usable image. {file.name}: {_flaw(file)}")
+NO_OPTIONS = ReadOptions()
 
 
 type Source = Path | IO[bytes] | Dataset
 
 
+def read_options(arguments: Mapping[str, object]) -> ReadOptions:
+    try:
+        return ReadOptions.model_validate(arguments)
+    except ValidationError as error:
+        raise InvalidInputError(first_problem(error)) from None
+
+
 @contextmanager
-def open_dataset(source: Source, split: Split) -> Iterator[Dataset]:
+def open_dataset(
+    source: Source, split: Split, options: ReadOptions = NO_OPTIONS, known: Collection[str] = ()
+) -> Iterator[Dataset]:
+    """`known` is the model's labels, which can settle how an input is meant."""
     if isinstance(source, Dataset):
         yield source
         return
-    with open_files(source) as files:
-        yield find_labelled(files, split)
+    # An upload is never a path, so it cannot name a file of the server's.
+    options, outside = options.beside(source) if isinstance(source, Path) else (options, None)
+    with open_files(source, options.encoding) as contents:
+        contents.files.extend([local_file(outside, outside.name)] if outside else [])
+        yield find_labelled(contents, split, options, known)
 
 
-def find_labelled(files: list[File], split: Split) -> Dataset:
-    """Labels the files by CSV or by folder. Where there are splits, it takes only `split`."""
-    if listed := read_sheets(files, split):
-        check_labels(label for _, label in listed[0])
-        return Dataset(*listed)
-    depth = 0
-    while (folder := _folder_to_enter(files, depth, split)) is not None:
-        files = [f for f in files if len(f.parts) <= depth + 1 or f.parts[depth] == folder]
-        depth += 1
-    labelled = [(file, file.parts[depth]) for file in files if len(file.parts) > depth + 1]
-    if not labelled:
+def find_labelled(
+    contents: Contents, split: Split, options: ReadOptions = NO_OPTIONS, known: Collection[str] = ()
+) -> Dataset:
+    """Labels the images by label files or by folders. Of several splits, it takes only `split`."""
+    images = [file for file in contents.files if file.is_image]
+    others = [file for file in contents.files if not file.is_image]
+    if not images:
+        found = some([x.name for x in contents.skipped] + [x.name for x in others])
         raise InvalidInputError(
             "No labelled images were found. Put each image in a folder named for its label: "
-            "<label>/<image>. Or add a CSV with the columns `file` and `label`."
+            f"<label>/<image>.{f' There is only: {found}.' * bool(found)}"
         )
-    check_labels(label for _, label in labelled)
-    loose = [file for file in files if len(file.parts) <= depth + 1]
-    sheet = next(filter(is_sheet, loose), None)
-    if sheet and len({label for _, label in labelled}) == 1:
-        # Most likely a failed export beside a folder such as images/, which is then no label.
-        raise InvalidInputError(
-            f"{sheet.name} gives no image a label. It needs the columns `file` and `label`. "
-            f"If all the images are {labelled[0][1]!r}, remove it."
-        )
-    reason = "The file is not in a label's folder."
-    return Dataset(labelled, [Skipped(name=file.name, reason=reason) for file in loose])
-
-
-def single_image(source: Path | IO[bytes], label: str, name: str | None) -> Dataset:
-    """Returns a dataset of one image, named by `name`, or else its file, or else its hash."""
-    if isinstance(source, Path):
-        name = name or source.name
-        data = image_files(source)[0].read() if not source.is_dir() else b""
-    else:
-        data = source.read(MAX_IMAGE_BYTES)
-    name = normalised(name or hashlib.sha256(data).hexdigest()[:12])
-    return Dataset([(File((name,), partial(io.BytesIO, data)), normalised(label))], [])
-
-
-def _folder_to_enter(files: list[File], depth: int, split: Split) -> str | None:
-    """The wrapping or split folder at this depth, or None if the folders here are the labels."""
-    folders = sorted({file.parts[depth] for file in files if len(file.parts) > depth + 1})
-    nested = {file.parts[depth] for file in files if len(file.parts) > depth + 2}
-    splits = [
-        folder
-        for folder in folders
-        if any(folder.lower() in names for names in SPLIT_NAMES.values())
-        and folder in nested
-        and not _image_directly_in(folder, files, depth)  # "train" is also a fine label.
-    ]
-    if len(folders) == 1 and nested:
-        if image := _image_directly_in(folders[0], files, depth):
-            raise InvalidInputError(
-                f"{folders[0]!r} holds both folders and the image {image.name!r}, so it could be "
-                "one label or a folder of labels. Move the images so that it holds only one kind."
-            )
-        return folders[0]
-    if not splits:
-        return None
-    for folder in folders:
-        if folder not in splits and any(_is_image(f) for f in files if folder in f.parts[depth:-1]):
-            raise InvalidInputError(
-                f"{splits[0]!r} looks like a split, but {folder!r} beside it like a label. "
-                "Give the one folder that holds the labels."
-            )
-    by_name = {folder.lower(): folder for folder in splits}
-    for name in SPLIT_NAMES[split]:
-        if name in by_name:
-            return by_name[name]
-    raise MissingSplitError(
-        f"There is no {split}/ folder beside {', '.join(splits)}. Give the one folder to use."
+    by_folder = find_places({image.parts[:-1] for image in images})
+    places = {image: by_folder[image.parts[:-1]] for image in images}
+    listings, unused = read_listings(others, Reader(places, options, known))
+    with_labels = [listing for listing in listings if listing.has_labels]
+    parts = parts_of(places, listings)
+    try:
+        if with_labels:
+            dataset = by_label_files(with_labels, parts, split, options)
+        else:
+            dataset = by_folders(places, parts, split, options.level, known)
+            _check_no_labels_were_missed(dataset, unused, options)
+    except InvalidInputError as error:
+        raise type(error)(" ".join([str(error), *_what_was_not_used(listings, unused)])) from None
+    check_labels(label for _, label in dataset.labelled)
+    return Dataset(
+        dataset.labelled,
+        [
+            *dataset.skipped,
+            *contents.skipped,
+            *(Skipped(name=x.file.name, reason=x.reason) for x in unused),
+        ],
+        [
+            *_notes_of(with_labels),
+            *dataset.notes,
+            *_notes_of([x for x in listings if not x.has_labels]),
+        ],
     )
 
 
-def _image_directly_in(folder: str, files: list[File], depth: int) -> File | None:
-    inside = (file for file in files if file.parts[depth:-1] == (folder,))
-    return next(filter(_is_image, inside), None)
+def _check_no_labels_were_missed(
+    found: Dataset, unused: list[Unused], options: ReadOptions
+) -> None:
+    """A lone folder beside a failed export is most likely no label."""
+    labels = sorted({label for _, label in found.labelled})
+    is_doubtful = any(x.seems_meant or (len(labels) == 1 and x.may_hold_labels) for x in unused)
+    if is_doubtful and not options.level:
+        raise InvalidInputError(
+            f"The labels could be the folders ({some(labels)}), which `--level -1` chooses, or in "
+            "a file that could not be used."
+        )
 
 
-def _is_image(file: File) -> bool:
-    return _flaw(file) is None
+def _what_was_not_used(listings: list[Listing], unused: list[Unused]) -> list[str]:
+    by_reason = {x.reason: x.file.name for x in unused[::-1] if x.may_hold_labels}
+    hints = [f"{name} gives no image a label. {reason}" for reason, name in by_reason.items()]
+    hints += [
+        f"{x.file.name} is not opened, since there are images beside it. Unpack it."
+        for x in unused
+        if x.file.name.lower().endswith(ARCHIVE_SUFFIXES)
+    ]
+    hints += [
+        f"{x.notes[0]} `--label-column` chooses a column of labels."
+        for x in listings
+        if not x.has_labels
+    ]
+    return hints[:3]
 
 
-def _flaw(file: File) -> str | None:
-    try:
-        decode(file.read(), size=1)
-    except InvalidInputError as error:
-        return str(error)
-    return None
+def _notes_of(listings: list[Listing]) -> list[str]:
+    more = [f"{count(len(listings) - 8, 'more label file')} were read."] * (len(listings) > 8)
+    return [note for listing in listings[:8] for note in listing.notes] + more

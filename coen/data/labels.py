@@ -22,7 +22,8 @@ def check_labels(labels: Iterable[str]) -> None:
     for label in sorted(set(labels)):
         if any(unicodedata.category(character) in ("Cc", "Cs") for character in label):
             raise InvalidInputError(
-                f"The label {label!a} holds a control character or is not UTF-8. Rename it."
+                f"The label {label!a} holds a control character or is not UTF-8. "
+                "Rename it, or give its `--encoding`."
             )
         if not label.strip() or len(label) > MAX_LABEL_LENGTH:
             raise InvalidInputError(

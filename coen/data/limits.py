@@ -8,6 +8,7 @@ from coen.errors import TooLargeError
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_TASK_BYTES = 32 * 2**30
 MAX_TASK_FILES = 500_000
+MAX_DEPTH = 64
 
 
 def bounded_list[T](entries: Iterable[T]) -> list[T]:

@@ -1,12 +1,14 @@
 """Decoding images in batches, on threads, while the caller computes on the batch before."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import batched
 
 from coen.data.images import Pixels, decode
+from coen.data.preprocessing import PREPROCESSING, Steps
 from coen.errors import InvalidInputError
 
 
@@ -17,6 +19,8 @@ class DecodedBatch[Item]:
     """One for each of `items`."""
     failures: list[tuple[Item, str]] = field(default_factory=list)
     """The items that could not be decoded, each with the reason."""
+    steps: Counter[str] = field(default_factory=Counter)
+    """How many of the images needed each unusual step."""
 
     @property
     def attempted(self) -> int:
@@ -24,25 +28,29 @@ class DecodedBatch[Item]:
 
 
 def decode_batches[Item](
-    files: Iterable[tuple[Item, bytes]], size: int, batch_size: int
+    files: Iterable[tuple[Item, bytes]],
+    size: int,
+    batch_size: int,
+    preprocessing: str = PREPROCESSING,
 ) -> Iterator[DecodedBatch[Item]]:
     """Decodes each item's bytes to `size` × `size` pixels, and yields them in order."""
 
-    def attempt(file: tuple[Item, bytes]) -> tuple[Item, Pixels | str]:
-        item, data = file
+    def attempt(file: tuple[Item, bytes]) -> tuple[Item, Pixels | str, Steps]:
+        (item, data), steps = file, Steps(preprocessing)
         try:
-            return item, decode(data, size)
+            return item, decode(data, size, steps), steps
         except InvalidInputError as error:
-            return item, str(error)
+            return item, str(error), steps
 
     for results in prefetched(attempt, files, batch_size):
         batch = DecodedBatch[Item]()
-        for item, result in results:
+        for item, result, steps in results:
             if isinstance(result, str):
                 batch.failures.append((item, result))
             else:
                 batch.items.append(item)
                 batch.pixels.append(result)
+                batch.steps.update(steps.notes)
         yield batch
 
 

@@ -9,8 +9,11 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
 
-from coen.data.dataset import Dataset, Source, open_dataset, single_image
+from coen.data.dataset import Source, open_dataset
+from coen.data.in_memory import file_bytes, single_image
+from coen.data.labelled import Dataset
 from coen.data.labels import check_labels, check_not_misspelt, normalised
+from coen.data.screening import check_has_an_image
 from coen.defaults import DEFAULT_RECIPE
 from coen.errors import ConflictError, InvalidInputError
 from coen.evaluation.assessment import without_changes
@@ -65,8 +68,7 @@ class Job:
         self._old_labels = parent.labels if parent else []
         self._recipe_name = spec.recipe or (parent.recipe if parent else DEFAULT_RECIPE)
         self._recipe = runtime.recipe(self._recipe_name)
-        if parent:
-            runtime.check_backbone(parent)
+        self._backbone = runtime.backbone_for(parent)
         self._check_recipe(self._recipe_name)
         if not self._recipe.keeps_embeddings and (spec.replace or spec.kind in _REFITS):
             raise ConflictError(
@@ -83,7 +85,7 @@ class Job:
             self._bundle(source)
         elif source:
             with self._dataset(source) as dataset:
-                dataset.check_has_an_image()
+                check_has_an_image(dataset)
                 return len(dataset.labelled)
         return 0
 
@@ -123,8 +125,8 @@ class Job:
             task=task_id,
             created=datetime.now(UTC),
             recipe=self._recipe_name,
-            backbone=self._runtime.backbone.record,
-            engine=self._runtime.backbone.engine,
+            backbone=self._backbone.record,
+            engine=self._backbone.engine,
             labels=labels,
             pool_size=len(assessment.pool),
             report=report,
@@ -154,8 +156,8 @@ class Job:
     def _dataset(self, source: Source) -> Iterator[Dataset]:
         spec = self._spec
         if spec.kind == "correct" and not isinstance(source, Dataset):
-            source = single_image(source, spec.label or "", spec.name)
-        with open_dataset(source, "train") as dataset:
+            source = single_image(file_bytes(source), spec.label or "", spec.name)
+        with open_dataset(source, "train", spec.reading, self._old_labels) as dataset:
             check_labels([*self._old_labels, *(label for _, label in dataset.labelled)])
             if spec.kind == "correct" and not spec.new_label:
                 check_not_misspelt(normalised(spec.label or ""), self._old_labels)
@@ -166,8 +168,8 @@ class Job:
     ) -> tuple[FitResult, ReportFields]:
         held = {example.sha256: example.label for example in read_examples(self._files or {})}
         with self._dataset(source) as dataset:
-            backbone, replacing = self._runtime.backbone, self._spec.replace
-            task = TaskLoader(task_id, dataset, held, backbone, progress, replacing)
+            replacing = self._spec.replace
+            task = TaskLoader(task_id, dataset, held, self._backbone, progress, replacing)
             fit, outcome = self._recipe.learn(self._files, task)
         labels = {example.label for example in task.usable}
         return fit, dict(
@@ -177,6 +179,7 @@ class Job:
             relabelled=sum(example.sha256 in held for example in task.learnt),
             replace=replacing,
             labels=sorted(labels),
+            reading=task.reading,
             skipped=task.skipped,
         )
 
@@ -213,7 +216,7 @@ class Job:
     def _bundle(self, source: Source) -> tuple[Manifest, Files]:
         assert not isinstance(source, Dataset)
         manifest, files = read_bundle(source)
-        self._runtime.check_backbone(manifest)
+        self._backbone = self._runtime.backbone_for(manifest)
         self._check_recipe(manifest.recipe)
         return manifest, files
 

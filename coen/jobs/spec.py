@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
+from coen_schema.reading import ReadOptions
 from coen_schema.report import Kind
 
 
@@ -44,3 +45,4 @@ class JobSpec(BaseModel):
     name: str | None = None
     new_label: bool = False
     edit: Edit = Edit()
+    reading: ReadOptions = ReadOptions()

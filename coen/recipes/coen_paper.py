@@ -62,7 +62,7 @@ class CoenPaper(dualprompt.DualPrompt):
 
         def losses(prompt: Tensor) -> Tensor:
             shared, picked, parts = parameters["shared"].to(device), prompt[None].to(device), []
-            for batch in self.backbone.decode_batches((x, task.read(x)) for x in sample):
+            for batch in task.backbone.decode_batches((x, task.read(x)) for x in sample):
                 parts.append(self.prompted(shared, picked, batch.pixels).cpu())
                 task.progress.advance("checking ToP", batch.attempted)
             features = torch.cat(parts)

@@ -1,6 +1,7 @@
 """Which images the versions hold: listing them, comparing them, and finding dropped ones."""
 
 from collections.abc import Set
+from fnmatch import fnmatchcase
 
 from coen.data.labels import normalised
 from coen.store.examples import Example, read_examples, shard_fingerprints, shard_names
@@ -10,12 +11,23 @@ from coen_schema.history import Diff, LabelDiff
 
 
 def list_images(
-    versions: Versions, version: int | None, label: str | None, task: str | int | None
+    versions: Versions,
+    version: int | None,
+    label: str | None,
+    task: str | int | None,
+    name: str | None = None,
 ) -> list[Example]:
     examples = read_examples(versions.files(versions.version(version)))
+    examples = examples if name is None else _named(examples, normalised(name))
     task_id = None if task is None else versions.find_task(task).task
     label = label and normalised(label)
     return sorted(x for x in examples if label in (None, x.label) and task_id in (None, x.task))
+
+
+def _named(examples: list[Example], name: str) -> list[Example]:
+    """Matches the end of each path. A name such as `a[1].jpg` is a pattern only if none has it."""
+    exact = [x for x in examples if f"/{x.name}".endswith(f"/{name}")]
+    return exact or [x for x in examples if fnmatchcase(f"/{x.name}", f"*/{name.lstrip('/')}")]
 
 
 def compare(versions: Versions, a: int, b: int) -> Diff:

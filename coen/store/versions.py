@@ -48,6 +48,9 @@ class Versions:
             )
         return pointer
 
+    def active_manifest(self) -> Manifest | None:
+        return self.manifest(pointer) if (pointer := self.pointer()) else None
+
     def check_exists(self) -> None:
         if not self.numbers():
             raise NotFoundError(
@@ -147,7 +150,7 @@ class Versions:
         return any(m.version == manifest.version and m.action == "activate" for m in self.moves())
 
     def roll_back(
-        self, version: int | None, actor: str | None, check: Callable[[Manifest], None]
+        self, version: int | None, actor: str | None, check: Callable[[Manifest], object]
     ) -> int:
         """Activates `version`, or the active one's parent, if it is whole and passes `check`."""
         self.tag(version)  # A model that does not exist gets no lock file.

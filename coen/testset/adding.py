@@ -8,8 +8,8 @@ from functools import partial
 
 from PIL import Image
 
-from coen.data.dataset import Dataset
 from coen.data.images import Pixels
+from coen.data.labelled import Dataset
 from coen.data.labels import check_labels
 from coen.errors import TooLargeError
 from coen.progress import Progress
@@ -26,9 +26,7 @@ MAX_IMAGES = 10_000
 
 def check_addition(versions: Versions, runtime: Runtime, dataset: Dataset) -> dict[str, str]:
     """Returns the labels of the images that the test set already has, by hash."""
-    active = versions.manifest(pointer) if (pointer := versions.pointer()) else None
-    if active:
-        runtime.check_backbone(active)
+    runtime.backbone_for(active := versions.active_manifest())
     held, labels = (
         live_labels(KeptImages(versions).images(), active),
         active.labels if active else [],
@@ -44,7 +42,8 @@ def prepare_addition(
 ) -> Callable[[], TestSetAddition]:
     """Does the long work, which writes nothing. The function that it returns saves the result."""
     held, now, pngs = check_addition(versions, runtime, dataset), datetime.now(UTC), {}
-    task = TaskLoader(task_id, dataset, held, runtime.backbone, progress)
+    backbone = runtime.backbone_for(versions.active_manifest())
+    task = TaskLoader(task_id, dataset, held, backbone, progress)
     for examples, pixels in task.decoded():
         for example, image in zip(examples, pixels, strict=True):
             pngs[KeptImage(uuid.uuid4().hex[:16], *example, now)] = _png(image)
@@ -61,7 +60,7 @@ def prepare_addition(
     def save() -> TestSetAddition:
         kept.add(pngs, answering.computed)
         counts = {"images": len(pngs), "already_held": len(task.already_held)}
-        return TestSetAddition(**counts, skipped=task.skipped)
+        return TestSetAddition(**counts, reading=task.reading, skipped=task.skipped)
 
     return save
 

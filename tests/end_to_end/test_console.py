@@ -69,6 +69,28 @@ def drop(page, zone, paths):
         session.send("Input.dispatchDragEvent", {"type": kind, "data": data, **at})
 
 
+def test_an_upload_with_several_readings_is_asked_about_and_previewed(visit, tmp_path):
+    page, client = visit("nested")
+    names = [".22/a/0.png", ".22/b/1.png", "9mm/c/2.png", "9mm/.old/3.png"]
+    files = {name: x.data for name, x in zip(names, digits("01", 2), strict=True)}
+    folders = list(write_folder(tmp_path / "task", files).iterdir())
+    drop(page, "#teach-drop", folders)
+    expect(page.locator("body")).to_contain_text("more than one level could be the labels")
+
+    page.get_by_text("If it can be read in several ways").click()
+    page.get_by_label("--level").fill("1")
+    page.get_by_label("Only show how it would be read").check()
+    drop(page, "#teach-drop", folders)
+    expect(page.locator("#tasks")).to_contain_text(".22/a/0.png is '.22'")
+    expect(page.locator("#tasks")).to_contain_text("Skipped .old")
+    assert client.model not in client.models()
+
+    page.get_by_label("Only show how it would be read").uncheck()
+    drop(page, "#teach-drop", folders)
+    expect(page.locator("#tasks")).to_contain_text("went live as v1")
+    assert client.version().labels == [".22", "9mm"]
+
+
 def test_a_newcomer_teaches_classifies_corrects_and_rolls_back(visit, tmp_path):
     page, client = visit("first")
     expect(page.get_by_text("Teach this model its first labels")).to_be_visible()

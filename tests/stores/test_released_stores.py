@@ -2,14 +2,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks.harness import as_tar
 from coen import Backbone, Model
 from coen.store import open_storage
 from coen_serving.http.keys import read_keys
 from coen_serving.workspace import Workspace
-from tests.samples import TINY
+from tests.samples import TINY, encode, photo
 from tests.stores.write import stripes
 from tests.stores.write_models import PROBES
 from tests.working import drain_queue
@@ -58,3 +60,24 @@ def test_released_models_and_exports_answer_alike_and_learn_on(name, recipe, tmp
         if recipe == "coen":
             assert model.classify(PROBES[0])[0].label == "odd"
             assert "experts/1.json" not in after.files
+
+
+def test_a_released_model_keeps_its_preprocessing_as_it_learns(tmp_path, backbone, client):
+    shutil.unpack_archive(Path(__file__).with_name("format-2-models.zip"), tmp_path)
+    old, new = (Model(tmp_path / "store", name, backbone=backbone) for name in ("coen", "new"))
+    grey = np.asarray(photo().convert("L"), np.uint16)
+    twelve_bits, dark, whole = (
+        encode(Image.fromarray(x))
+        for x in (grey * 16, (grey // 16).astype(np.uint8), grey.astype(np.uint8))
+    )
+    for model, seen_as in ((old, dark), (new, whole)):
+        report = model.learn(
+            [(twelve_bits, "view"), *((x.data, x.label) for x in stripes([20], 2))]
+        ).report
+        assert ("keeps the preprocessing" in report.reading.notes[-1]) == (model is old)
+        assert model.classify(twelve_bits) == model.classify(seen_as)
+
+    old.export_version(tmp_path / "old.coen")
+    client.import_version(tmp_path / "old.coen")
+    served = client.classify([twelve_bits, dark, whole]).results
+    assert served[0] == served[1] != served[2]

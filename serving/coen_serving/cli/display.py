@@ -8,7 +8,8 @@ from coen.wording import LISTED, count, some
 from coen_client import wire
 from coen_schema.history import Diff, Event
 from coen_schema.owner import TestSetSummary
-from coen_schema.report import Dropped, Report, Skipped
+from coen_schema.reading import Skipped
+from coen_schema.report import Dropped, Report
 from coen_serving.cli import quality
 from coen_serving.cli.terminal import points, say, share, table
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 def task(ended: wire.Task) -> None:
     if added := ended.test_set:
+        lines(added.reading.notes if added.reading else [])
         say(f"Added {count(added.images, 'test image')}. The server keeps their pixels.")
         if added.already_held:
             say(f"Already held: {count(added.already_held, 'image')}.")
@@ -25,6 +27,7 @@ def task(ended: wire.Task) -> None:
     if (report := ended.report) is None:
         return
     if report.kind in ("learn", "correct"):
+        lines(report.reading.notes if report.reading else [])
         learnt = f"{count(report.images, 'image')} of {count(len(report.labels), 'label')}"
         say(f"Learnt {learnt} in {report.seconds:.1f} s.")
     if report.new_labels:
@@ -63,6 +66,7 @@ def report(version: wire.VersionDetail) -> None:
     if version.held_back:
         say(f"Held back. {version.held_back}")
     say("")
+    lines(version.report.reading.notes if version.report.reading else [])
     say("How it learnt. Labels are grouped in entries, each with a prompt that adapts the network.")
     for entry in assessment.pool:
         prompt = "" if entry.has_prompt else ", no prompt"
@@ -96,6 +100,9 @@ def classification(names: Sequence[str], answer: wire.Classification) -> None:
             top = ", ".join(f"{score.label} {score.confidence:.1%}" for score in result.top)
             verdict = {None: "", True: "  (accept)", False: "  (check)"}[result.accept]
             say(f"{name}  {top}{'  (unknown)' if result.unknown else verdict}")
+
+
+def notices(answer: wire.Classification) -> None:
     if answer.notice:
         say(answer.notice, error=True)
     if answer.stale:
@@ -116,6 +123,7 @@ def versions(listing: wire.Versions) -> None:
 
 
 def evaluation(result: Evaluation) -> None:
+    lines(result.notes)
     notes = dict.fromkeys(result.untaught_labels, "  (never taught)")
     table(
         (">", ">", ""),

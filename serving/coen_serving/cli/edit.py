@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from coen.data.labels import normalised
 from coen.wording import count, some
 from coen_client import wire
 from coen_serving.cli.connection import Connection, connected
@@ -69,14 +70,18 @@ def merge(server: Connection, label: str, into: str, activate: Activate = True) 
 @connected
 def drop(
     server: Connection,
-    image: Annotated[list[str] | None, Option(help="A name or hash from `coen images`.")] = None,
+    image: Annotated[
+        list[str] | None, Option(help="A name or hash from `coen images`, or a pattern: 'day3/*'.")
+    ] = None,
     label: Annotated[list[str] | None, Option(help="A label, with all its images.")] = None,
     task: Annotated[list[str] | None, Option(help="A task's id, or its version.")] = None,
     activate: Activate = True,
+    yes: Yes = False,
 ) -> None:
     """Forget images, labels or tasks. Each option can be repeated."""
     if not (image or label or task):
         raise typer.BadParameter("Give --image, --label or --task.")
+    image = image and _with_patterns_matched(server, image, yes)
     _edit(server, activate, drop_images=image, drop_labels=label, drop_tasks=task)
 
 
@@ -115,6 +120,23 @@ def delete(
 
 def _edit(server: Connection, activate: bool, **changes: Any) -> None:
     server.follow(partial(server.client.edit, **changes, activate=activate), activate)
+
+
+def _with_patterns_matched(server: Connection, names: list[str], yes: bool) -> list[str]:
+    """Shows what the patterns match, and asks. They become hashes, so that only those images go."""
+    plain, matches = [], dict[str, wire.Image]()
+    for name in names:
+        found = server.client.images(name=name) if set(name) & set("*?[") else []
+        if all(f"/{image.name}".endswith(f"/{normalised(name)}") for image in found):
+            plain.append(name)
+        else:
+            matches |= {image.sha256: image for image in found}
+    for image in matches.values():
+        say(f"{image.label}  {image.name}", error=server.as_json)
+    if matches and not yes:
+        labels = count(len({image.label for image in matches.values()}), "label")
+        typer.confirm(f"Drop {count(len(matches), 'image')} of {labels}?", abort=True, err=True)
+    return [*plain, *matches]
 
 
 def _remove(server: Connection, numbers: list[int], yes: bool, test_images: int = 0) -> None:

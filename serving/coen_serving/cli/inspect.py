@@ -51,10 +51,13 @@ def images(
     server: Connection,
     label: Annotated[str | None, Option(help="Only this label's.")] = None,
     task: Annotated[str | None, Option(help="Only this task's, by id or version.")] = None,
+    name: Annotated[str | None, Option(help="Only those that match, such as 'day3/*'.")] = None,
     version: Version = None,
 ) -> None:
     """List the images that a version holds embeddings of."""
-    server.show(server.client.images(label=label, task=task, version=version), display.images)
+    server.show(
+        server.client.images(label=label, task=task, name=name, version=version), display.images
+    )
 
 
 @app.command()

@@ -14,7 +14,8 @@ Activate = Annotated[bool, Option(help="Whether the new version goes live.")]
 Yes = Annotated[bool, Option("--yes", help="Do not ask first.")]
 NewLabel = Annotated[bool, Option("--new-label", help="A label spelt like another is meant.")]
 LabelledPath = Annotated[
-    Path, Argument(exists=True, help="A folder, zip or tar of <label>/<image>.")
+    Path,
+    Argument(exists=True, help="A folder, zip or tar of <label>/<image>, or with a label file."),
 ]
 Store = Annotated[str, Option(envvar=STORE_VARIABLE, help="A folder, or s3://bucket/prefix.")]
 BackboneName = Annotated[str, Option("--backbone", help="A timm ViT.")]

@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from coen_schema.reading import ReadArguments
 from coen_serving.cli import display, quality
 from coen_serving.cli.connection import Connection, connected
 from coen_serving.cli.options import LabelledPath, Version, Yes
+from coen_serving.cli.reading import IsDryRun, show_dry_run, with_read_options
 from coen_serving.cli.terminal import say
 
 app = typer.Typer()
@@ -41,9 +43,15 @@ def settings(
 
 @test_set.command()
 @connected
-def add(server: Connection, path: LabelledPath) -> None:
+@with_read_options
+def add(
+    server: Connection, path: LabelledPath, dry_run: IsDryRun = False, *, reading: ReadArguments
+) -> None:
     """Add labelled images. The server keeps their pixels, and never learns from them."""
-    server.follow(partial(server.client.add_test_images, path), activate=False)
+    if dry_run:
+        show_dry_run(server, path, True, reading)
+        return
+    server.follow(partial(server.client.add_test_images, path, **reading), activate=False)
     is_taught = server.client.model in server.client.models()
     if is_taught and not server.as_json and (active := server.client.versions().active):
         say(f"Version {active} is live.")

@@ -8,9 +8,11 @@ import typer
 from typer import Argument, Option
 
 from coen_client import wire
+from coen_schema.reading import ReadArguments
 from coen_serving.cli import display
 from coen_serving.cli.connection import Connection, connected
 from coen_serving.cli.options import Activate, LabelledPath, NewLabel, Version
+from coen_serving.cli.reading import IsDryRun, show_dry_run, with_read_options
 from coen_serving.cli.terminal import say
 
 app = typer.Typer()
@@ -20,22 +22,29 @@ ExistingFile = Annotated[Path, Argument(exists=True, dir_okay=False)]
 
 @app.command()
 @connected
+@with_read_options
 def learn(
     server: Connection,
     path: LabelledPath,
     recipe: Annotated[str | None, Option(help="A new model's recipe.")] = None,
     replace: Annotated[bool, Option("--replace", help="Drop its labels' earlier images.")] = False,
     activate: Activate = True,
+    dry_run: IsDryRun = False,
+    *,
+    reading: ReadArguments,
 ) -> None:
     """Teach labelled images, and wait until the new version is live. Ctrl-C cancels."""
+    if dry_run:
+        return show_dry_run(server, path, False, reading)
 
     def learning(on_progress: Callable[[wire.Task], None]) -> wire.Task:
-        on_progress(
-            task := server.client.submit(path, recipe=recipe, replace=replace, activate=activate)
+        task = server.client.submit(
+            path, recipe=recipe, replace=replace, activate=activate, **reading
         )
+        on_progress(task)
         return server.client.wait(task.id, on_progress=on_progress)
 
-    server.follow(learning, activate)
+    return server.follow(learning, activate)
 
 
 @app.command()

@@ -1,6 +1,6 @@
 // From dropped files and folders to one upload.
 
-/** Calls `take` with `{path, file}` for all that is dropped on the zone or picked in it. */
+/** Calls `take` with `{path, file}` for what is dropped on the zone or picked in it, and for its hidden images. */
 export function acceptFiles(zone, take) {
   zone.ondragover = (event) => {
     event.preventDefault();
@@ -12,21 +12,27 @@ export function acceptFiles(zone, take) {
     zone.classList.remove("over");
     const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
     const found = items.map((item) => walk(item.webkitGetAsEntry()) ?? picked(item.getAsFile()));
-    take(visible((await Promise.all(found)).flat()));
+    take(...sorted((await Promise.all(found)).flat()));
   };
   for (const opener of zone.querySelectorAll("[data-opens]")) {
     const input = document.getElementById(opener.dataset.opens);
     opener.onclick = () => input.click();
     input.onchange = () => {
-      take(visible([...input.files].map(picked)));
+      take(...sorted([...input.files].map(picked)));
       input.value = "";
     };
   }
 }
 
 const picked = (file) => ({ path: file.webkitRelativePath || file.name, file });
-const visible = (files) => files.filter(({ path }) => !/(^|\/)\./.test(path));
 const promised = (call) => new Promise(call);
+
+/** Of hidden files, only the names of images are kept, for the report to list. */
+function sorted(files) {
+  const isHidden = ({ path }) => /(^|\/)\.(?!\d)/.test(path);
+  const hiddenImages = files.filter((x) => isHidden(x) && x.file.type.startsWith("image/"));
+  return [files.filter((x) => !isHidden(x)), hiddenImages.map(({ path }) => ({ path, file: new Blob() }))];
+}
 
 function walk(entry) {
   if (entry?.isDirectory) return walkFolder(entry.createReader());

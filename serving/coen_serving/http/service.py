@@ -33,6 +33,8 @@ class Service:
         self.metrics.degraded.set_function(lambda: bool(self.batcher.versions.problem))
         # Apart from the routes' own threads, so that large uploads cannot hold up a rollback.
         self.uploading = ThreadPoolExecutor(4)
+        # One at a time, since a dry run decodes every image on the cores that classify.
+        self.previewing = ThreadPoolExecutor(1)
         self._learner = learner
         self._replica = serve.get_replica_context()
         self._peers: DeploymentHandle[Any] | None = None

@@ -80,14 +80,14 @@ class Batcher:
         version: int | None,
         labels: list[str] | None = None,
     ) -> wire.Classification:
-        tag, _, predictor, acceptance, stale = await self.versions.resolve(model, version)
+        tag, _, predictor, backbone, acceptance, stale = await self.versions.resolve(model, version)
         allowed = allowed_labels(predictor, labels)
         # Two batches at a time keep the backbone fed, and let other requests in between.
         window = asyncio.Semaphore(2 * self._backbone.batch_size)
 
         async def one(read: Read) -> wire.Prediction | wire.Error:
             async with window:
-                decoding = self._decoders.submit(lambda: self._backbone.decode(read()))
+                decoding = self._decoders.submit(lambda: backbone.decode(read()))
                 try:
                     pixels = await asyncio.wrap_future(decoding)
                 except InvalidInputError as error:

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from coen.backbone import Backbone
 from coen.errors import CoenError, DamagedStoreError, NotFoundError, UnavailableError
 from coen.inference import Predictor
 from coen.store.owner import OwnerRecord, read_owner
@@ -30,6 +31,8 @@ class LoadedVersion(NamedTuple):
     tag: Tag
     owner: OwnerRecord
     predictor: Predictor
+    backbone: Backbone
+    """With the version's own preprocessing."""
     acceptance: Acceptance | None
     stale: bool = False
 
@@ -91,8 +94,8 @@ class VersionCache:
 
     def _load(self, store: Versions, tag: Tag, owner: OwnerRecord) -> LoadedVersion:
         runtime = self._workspace.runtime
-        predictor = runtime.load(store, tag)
-        return LoadedVersion(tag, owner, predictor, acceptance_of(store, runtime, tag, owner))
+        loaded = runtime.load_with_backbone(store, tag)
+        return LoadedVersion(tag, owner, *loaded, acceptance_of(store, runtime, tag, owner))
 
     def _record_failure(self, model: str | None, error: Exception) -> None:
         if model is None or isinstance(error, UnavailableError | TimeoutError):

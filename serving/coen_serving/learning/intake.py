@@ -2,13 +2,15 @@
 
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import IO
 
 from coen.data.limits import MAX_TASK_BYTES
 from coen.errors import InvalidInputError, TooLargeError, UnavailableError
 from coen.jobs.spec import JobSpec
 from coen.store.records import Stamp
+from coen_schema.reading import DryRun
 from coen_serving.tasks.queue import TaskRecord
 from coen_serving.workspace import Workspace
 
@@ -45,9 +47,30 @@ def accept(
     return task
 
 
+def preview(
+    workspace: Workspace, model: str, spec: JobSpec, upload: IO[bytes] | list[str]
+) -> DryRun:
+    """Says how the upload would be read, and keeps none of it."""
+    opened, is_test_set = workspace.model(model), spec.kind == "test-set"
+    parts = upload if isinstance(upload, list) else []
+    try:
+        if not is_test_set:
+            opened.job(spec)  # It refuses what the task would be refused for, such as its recipe.
+        with (
+            workspace.queue.uploads(model).open(parts)
+            if isinstance(upload, list)
+            else nullcontext(upload) as archive
+        ):
+            return opened.preview(archive, "test" if is_test_set else "train", spec.reading)
+    finally:
+        workspace.queue.discard(model, parts)
+
+
 def _checker(workspace: Workspace, model: str, spec: JobSpec) -> Callable[[IO[bytes]], int]:
     opened = workspace.model(model)
-    return opened.check_test_images if spec.kind == "test-set" else opened.job(spec).check
+    if spec.kind == "test-set":
+        return partial(opened.check_test_images, options=spec.reading)
+    return opened.job(spec).check
 
 
 def _check_parts(workspace: Workspace, model: str, spec: JobSpec, parts: list[str]) -> int | None:

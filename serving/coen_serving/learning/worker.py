@@ -125,7 +125,9 @@ class Worker:
     def _add_test_images(self, model: Model, task: TaskRecord) -> None:
         """Doing it twice does no harm: the second time, the set already holds the images."""
         with self._queue.uploads(task.model).open(task.upload) as source:
-            save = model.prepare_test_images(source, task.id, self._progress_of(task))
+            save = model.prepare_test_images(
+                source, task.spec.reading, task.id, self._progress_of(task)
+            )
         self._update(task, stage=SAVING)
         self._end(task, "succeeded", progress=1, test_set=save())
 

@@ -1,11 +1,12 @@
+import csv
 import json
 import subprocess
 import sys
 
 import pytest
 
-from benchmarks.harness import Labelled, free_port
-from tests.samples import TINY, as_files, digits, write_folder
+from benchmarks.harness import Labelled, as_tar, free_port
+from tests.samples import TINY, as_files, data_of, digits, write_folder
 
 
 def run(*arguments, status=0):
@@ -127,3 +128,39 @@ def test_the_commands_say_how_good_a_version_is(coen, tmp_path):
     assert "names several images" in coen("drop", "--image", "zero/2.png", status=1)
     assert "Dropped 1 test image" in coen("drop", "--image", "one/3.png")
     assert coen("purge", "--yes") == "Removed: 1 dropped test image.\n"
+
+
+def test_a_dry_run_needs_no_server(tmp_path):
+    folder = write_folder(tmp_path, {f"site/{x}": y for x, y in as_files(digits("01", 2)).items()})
+    said = run("learn", folder, "--dry-run", "--level", -1, "--url", f"127.0.0.1:{free_port()}")
+    assert "site/0/0.png is '0'" in said
+    assert "It has 4 images of 2 labels. Nothing was sent or learnt." in said
+
+
+def test_answers_go_to_a_csv_in_which_text_stays_text(coen, client, tmp_path):
+    names = {"0": "=1+1", "1": "007"}
+    images = [Labelled(names[x.label], x.data) for x in digits("01", 35)]
+    client.learn(as_tar(images[30:40]))
+    folder = write_folder(tmp_path / "in", as_files(images) | {"bad.png": b"x"})
+    coen("classify", folder, "--csv", out := tmp_path / "out.csv", "--top-k", 2, status=1)
+    with out.open(encoding="utf-8-sig", newline="") as file:
+        *rows, bad = csv.DictReader(file)
+    assert (len(rows), bad["label"], "Not an image" in bad["error"]) == (70, "", True)
+    assert {(x["label"], x["runner_up_2"]) for x in rows} == {("'=1+1", "'007"), ("'007", "'=1+1")}
+
+    before = out.read_bytes()
+    coen("classify", folder, "--csv", out, "--version", 9, status=1)
+    assert out.read_bytes() == before
+    assert client.dry_run(folder, labels_file=out).labels.keys() == {"=1+1", "007"}
+
+
+def test_a_pattern_is_shown_and_confirmed_before_its_images_are_dropped(coen, client, tmp_path):
+    names = ["0/mon-1.png", "0/mon-2.png", "0/tue.png", "1/mon-3.png", "1/a[1].png", "1/a1.png"]
+    client.learn(write_folder(tmp_path, dict(zip(names, data_of(digits("01", 3)), strict=True))))
+    assert "Drop 3 images of 2 labels?" in coen("drop", "--image", "mon-*", status=1)
+    assert len(client.images()) == 6
+    assert coen("drop", "--image", "0/mon-*", "--yes").startswith(
+        "0  0/mon-1.png\n0  0/mon-2.png\n"
+    )
+    coen("drop", "--image", "a[1].png")
+    assert [x.name for x in client.images()] == ["0/tue.png", "1/a1.png", "1/mon-3.png"]

@@ -76,9 +76,12 @@ def list_images(
     version: VersionQuery = None,
     label: str | None = None,
     task: Annotated[str | None, Query(description="A task's id, or its version.")] = None,
+    name: Annotated[
+        str | None, Query(max_length=1024, description="A name, or a pattern such as day3/*.")
+    ] = None,
 ) -> wire.Images:
     """The images that a version holds embeddings of."""
-    held = opened.images(label=label, task=task, version=version)
+    held = opened.images(label=label, task=task, name=name, version=version)
     return wire.Images.model_validate({"images": [example._asdict() for example in held]})
 
 
@@ -140,4 +143,5 @@ def _facts(manifest: Manifest) -> dict[str, object]:
         images=sum(label.images for label in report.assessment.labels),
         held_back=report.held_back,
         backbone=manifest.backbone.name,
+        preprocessing=manifest.backbone.preprocessing,
     )

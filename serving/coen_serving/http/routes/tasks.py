@@ -1,14 +1,18 @@
 """Tasks: learning, correcting, editing and importing, and adding to the test set."""
 
 import asyncio
-from contextlib import suppress
-from typing import Annotated
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import IO, Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi.responses import JSONResponse
 
+from coen.data.dataset import read_options
 from coen.errors import DamagedStoreError, NotFoundError
 from coen.jobs.spec import Edit, JobSpec
 from coen_client import wire
+from coen_schema.reading import DryRun, ReadOptions
 from coen_schema.report import Report
 from coen_serving.http import bodies
 from coen_serving.http.routes.common import (
@@ -21,6 +25,7 @@ from coen_serving.http.routes.common import (
     json_body,
 )
 from coen_serving.http.service import Service
+from coen_serving.learning import intake
 from coen_serving.tasks.queue import TaskRecord
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["tasks"], dependencies=KEYED)
@@ -29,21 +34,51 @@ Activate = Annotated[bool, Query(description="False saves the version without ma
 InParts = Annotated[bool, Query(description="The body lists parts that were sent before.")]
 _FILE = {"application/octet-stream": BINARY}
 _FILE_OR_PARTS = body(_FILE | {"application/json": wire.Parts.model_json_schema()})
+IsDryRun = Annotated[bool, Query(description="Only say how the upload would be read.")]
+_DRY_RUN: dict[int | str, dict[str, Any]] = {200: {"model": DryRun, "description": "A dry run."}}
 
 
-@router.post("/tasks", status_code=202, openapi_extra=_FILE_OR_PARTS)
+def _option(name: str) -> Any:
+    return Query(None, description=ReadOptions.model_fields[name].description)
+
+
+async def _reading(
+    level: int | None = _option("level"),
+    labels_file: str | None = _option("labels_file"),
+    file_column: str | None = _option("file_column"),
+    label_column: str | None = _option("label_column"),
+    split_column: str | None = _option("split_column"),
+    encoding: str | None = _option("encoding"),
+) -> ReadOptions:
+    return read_options(locals())
+
+
+Reading = Annotated[ReadOptions, Depends(_reading)]
+
+
+@router.post(
+    "/tasks",
+    status_code=202,
+    response_model=wire.Task,
+    responses=_DRY_RUN,
+    openapi_extra=_FILE_OR_PARTS,
+)
 async def submit_task(
     service: ServiceDep,
     request: Request,
     model: ModelName,
     actor: Actor,
+    reading: Reading,
     recipe: str | None = None,
     replace: Annotated[bool, Query(description="Its labels lose their earlier images.")] = False,
     activate: Activate = True,
     in_parts: InParts = False,
-) -> wire.Task:
-    """Queues a zip or tar of `<label>/<image>`. The first task creates the model."""
-    spec = JobSpec(recipe=recipe or None, replace=replace, activate=activate)
+    dry_run: IsDryRun = False,
+) -> wire.Task | JSONResponse:
+    """Queues a zip or tar of labelled images. The first task creates the model."""
+    spec = JobSpec(recipe=recipe or None, replace=replace, activate=activate, reading=reading)
+    if dry_run:
+        return await _preview(service, request, model, spec, in_parts)
     return await _submit(service, request, model, spec, actor, in_parts)
 
 
@@ -85,12 +120,27 @@ async def submit_import(
     return await _submit(service, request, model, spec, actor, in_parts)
 
 
-@router.post("/test-set", status_code=202, openapi_extra=_FILE_OR_PARTS)
+@router.post(
+    "/test-set",
+    status_code=202,
+    response_model=wire.Task,
+    responses=_DRY_RUN,
+    openapi_extra=_FILE_OR_PARTS,
+)
 async def submit_test_images(
-    service: ServiceDep, request: Request, model: ModelName, actor: Actor, in_parts: InParts = False
-) -> wire.Task:
+    service: ServiceDep,
+    request: Request,
+    model: ModelName,
+    actor: Actor,
+    reading: Reading,
+    in_parts: InParts = False,
+    dry_run: IsDryRun = False,
+) -> wire.Task | JSONResponse:
     """Queues an archive like a task's for the test set. The store keeps its images' pixels."""
-    return await _submit(service, request, model, JobSpec(kind="test-set"), actor, in_parts)
+    spec = JobSpec(kind="test-set", reading=reading)
+    if dry_run:
+        return await _preview(service, request, model, spec, in_parts)
+    return await _submit(service, request, model, spec, actor, in_parts)
 
 
 @router.put("/parts/{sha256}", openapi_extra=body(_FILE))
@@ -138,11 +188,25 @@ def cancel_task(service: ServiceDep, model: ModelName, id: str, actor: Actor) ->
 async def _submit(
     service: Service, request: Request, model: str, spec: JobSpec, actor: str | None, in_parts: bool
 ) -> wire.Task:
-    if in_parts:
-        parts = bodies.parse(await request.body(), wire.Parts).parts
-        return _described(await service.submit(model, spec, parts, actor))
-    async with bodies.upload(request) as upload:
+    async with _upload(request, in_parts) as upload:
         return _described(await service.submit(model, spec, upload, actor))
+
+
+async def _preview(
+    service: Service, request: Request, model: str, spec: JobSpec, in_parts: bool
+) -> JSONResponse:
+    async with _upload(request, in_parts) as upload:
+        reading = service.previewing.submit(intake.preview, service.workspace, model, spec, upload)
+        return JSONResponse((await asyncio.wrap_future(reading)).model_dump())
+
+
+@asynccontextmanager
+async def _upload(request: Request, in_parts: bool) -> AsyncIterator[IO[bytes] | list[str]]:
+    if in_parts:
+        yield bodies.parse(await request.body(), wire.Parts).parts
+        return
+    async with bodies.upload(request) as upload:
+        yield upload
 
 
 def _described(task: TaskRecord, report: Report | None = None) -> wire.Task:

@@ -5,11 +5,13 @@ import unicodedata
 import zipfile
 import zlib
 
+import inflate64
 import pytest
 
 from coen.data.dataset import open_dataset
 from coen.errors import InvalidInputError
-from tests.samples import data_of, digits, write_folder
+from coen_schema.reading import ReadOptions
+from tests.samples import data_of, digits, encode, photo, write_folder
 
 A, B, C = data_of(digits("012", 1))
 CLEAN = {"café/a.png": A, "猫/b.png": B}
@@ -23,8 +25,9 @@ def zipped(files):
     return buffer.getvalue()
 
 
-def read(source, split="train"):
-    with open_dataset(io.BytesIO(source) if isinstance(source, bytes) else source, split) as found:
+def read(source, split="train", **options):
+    source = io.BytesIO(source) if isinstance(source, bytes) else source
+    with open_dataset(source, split, ReadOptions(**options)) as found:
         return [(label, file.read()) for file, label in found.labelled]
 
 
@@ -40,6 +43,7 @@ LAYOUTS = {
     "decomposed accents": {unicodedata.normalize("NFD", n): d for n, d in CLEAN.items()},
     "backslashes": {name.replace("/", "\\"): data for name, data in CLEAN.items()},
     "sub-folders": {"café/2026/a.PNG": A, "猫/b": B},
+    "named as others": {"café/a.bin": A, "猫/b.txt": B, "猫/cars.txt": b"BMW"},
     "splits": {**under("d/train", CLEAN), "d/val/other/c.png": C, "d/README.md": b"hi"},
 }
 
@@ -53,45 +57,14 @@ def test_every_usual_layout_reads_as_the_clean_one(tmp_path, layout, packing):
     assert read(source) == [("café", A), ("猫", B)]
 
 
-def test_evaluation_reads_the_test_split():
-    assert read(zipped(LAYOUTS["splits"]), "test") == [("other", C)]
-
-
-def test_train_and_test_are_labels_where_they_hold_images():
-    files = {"test/a.png": A, "train/b.png": B, "train/steam/c.png": C}
-    assert read(zipped(files)) == [("test", A), ("train", B), ("train", C)]
-
-
-def test_one_label_is_not_taken_for_a_wrapper():
-    assert read(zipped({"cat/a.png": A})) == [("cat", A)]
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({}, "No labelled images"),
-        ({"a.png": A}, "No labelled images"),
-        ({"Cat/a.png": A, "cat /b.png": B}, "differ only in case or spaces"),
-        ({"x/a.png": A, "x/y/b.png": B}, "one label or a folder of labels"),
-        ({"train/x/a.png": A, "y/b.png": B}, "looks like a split"),
-        ({"test/x/a.png": A, "val/x/b.png": B}, "no train/ folder"),
-        ({"\x1b[2J/a.png": A}, "control character"),
-        ({"x" * 300 + "/a.png": A}, "over 255 characters"),
-    ],
-)
-def test_an_ambiguous_layout_is_refused_with_its_cause(files, message):
-    with pytest.raises(InvalidInputError, match=message):
-        read(zipped(files))
-
-
-def with_stored_names(entries):
+def with_stored_names(entries, system=3):
     """A zip of (name's bytes, extra field, data), with no entry flagged as UTF-8."""
     stand_ins = {name: chr(65 + n) * len(name) for n, (name, _, _) in enumerate(entries)}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, extra, data in entries:
             info = zipfile.ZipInfo(stand_ins[name])
-            info.extra = extra
+            info.extra, info.create_system = extra, system
             archive.writestr(info, data)
     packed = buffer.getvalue()
     for name, stand_in in stand_ins.items():
@@ -115,9 +88,50 @@ def test_a_unicode_path_field_gives_the_name(label, code_page):
     assert read(with_stored_names([entry])) == [(label, A)]
 
 
-def test_a_file_named_only_in_a_code_page_is_refused():
-    with pytest.raises(InvalidInputError, match="not UTF-8"):
-        read(with_stored_names([("café/a.png".encode("cp437"), b"", A)]))
+@pytest.mark.parametrize(
+    ("label", "code_page"), [("café", "cp850"), ("表", "shift_jis"), ("猫", "gbk")]
+)
+def test_a_label_in_a_code_page_needs_the_encoding(label, code_page):
+    """The first ends in a backslash's byte in Shift JIS, and the second is valid UTF-8 in GBK."""
+    packed = with_stored_names([(f"{label}/a.png".encode(code_page), b"", A)], system=0)
+    with pytest.raises(InvalidInputError, match="--encoding"):
+        read(packed)
+    assert read(packed, encoding=code_page) == [(label, A)]
+
+
+def test_an_image_s_own_name_may_be_in_any_code_page():
+    packed = with_stored_names([("red/café.png".encode("cp850"), b"", A)], system=0)
+    assert read(packed) == [("red", A)]
+
+
+def test_a_folder_s_names_can_be_in_a_code_page_too(tmp_path):
+    write_folder(tmp_path, {"caf\udce9/a.png": A})
+    assert read(tmp_path, encoding="cp1252") == [("café", A)]
+
+
+def deflate64(name, data):
+    deflater = inflate64.Deflater()
+    packed = bytearray(zipped({name: deflater.deflate(data) + deflater.flush()}))
+    for method in (8, packed.rindex(b"PK\1\2") + 10):  # In the entry's header, and in the index.
+        struct.pack_into("<H", packed, method, 9)
+        struct.pack_into("<L", packed, method + 6, zlib.crc32(data))
+        struct.pack_into("<L", packed, method + 14, len(data))
+    return bytes(packed)
+
+
+def test_deflate64_is_read_and_checked():
+    data = encode(photo(), "BMP")
+    packed = deflate64("x/a.bmp", data)
+    assert read(packed) == [("x", data)]
+    with pytest.raises(InvalidInputError, match="cannot be read"):
+        read(packed[:5000] + b"\0\0\0" + packed[5003:])
+
+
+def test_archives_inside_are_folders_of_their_name():
+    inner = {"café.zip": zipped({"a.png": A}), "猫.ZIP": zipped({"猫/b.png": B})}
+    assert read(zipped(inner)) == [("café", A), ("猫", B)]
+    with pytest.raises(InvalidInputError, match=r"x\.zip: This is not a whole"):
+        read(zipped({**inner, "x.zip": b"cut"}))
 
 
 @pytest.mark.parametrize("packing", ["zip", "tar", "gztar", "zstdtar"])

@@ -1,0 +1,1 @@
+"""Finding which image has which label: by folders, or by label files."""
