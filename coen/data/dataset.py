@@ -73,7 +73,7 @@ def find_labelled(
             dataset = by_folders(places, parts, split, options.level, known)
             _check_no_labels_were_missed(dataset, unused, options)
     except InvalidInputError as error:
-        raise type(error)(" ".join([str(error), *_what_was_not_used(listings, unused)])) from None
+        raise type(error)(" ".join([*_what_was_not_used(listings, unused), str(error)])) from None
     check_labels(label for _, label in dataset.labelled)
     return Dataset(
         dataset.labelled,

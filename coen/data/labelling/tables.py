@@ -92,7 +92,8 @@ def _json_tables(text: str, is_lines: bool) -> Iterator[Rows]:
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise
-        value = [json.loads(line) for line in io.StringIO(text, newline=None) if line.strip()]
+        # As an array, so that an error gives its line. A raw line break is never inside a string.
+        value = json.loads("[" + re.sub(r"(?<=\S)(?=\s*[\r\n]\s*\S)", ",", text) + "]")
     lists = [value]
     if isinstance(value, dict) and is_lines:
         lists = [[value]]

@@ -191,7 +191,7 @@ def test_a_sample_submission_gives_no_labels():
     files = {"train.csv": "id,label\na,x\n", "sampleSubmission.csv": "id,label\nb,x\n"}
     paths = "train/a.jpg, test/b.jpg"
     assert labels(paths, files) == "a:x"
-    with pytest.raises(InvalidInputError, match=r"no test image has a label.*placeholders"):
+    with pytest.raises(InvalidInputError, match=r"placeholders.*no test image has a label"):
         dataset(paths, files, "test")
 
 
