@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import imagecodecs
@@ -18,6 +18,7 @@ from PIL import Image
 from benchmarks.harness import Labelled, first_of_each, free_port
 from coen import Backbone, Model
 from coen.data.images import decode
+from coen.data.in_memory import ImageSource
 from coen.data.preprocessing import FIRST_PREPROCESSING, Steps
 from coen.defaults import DEFAULT_BACKBONE
 
@@ -76,7 +77,7 @@ def depth(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
     train, test = first_of_each(data, "train", 20), first_of_each(data, "test", 20)
     loaded = Backbone(backbone)
     size = loaded.record.size
-    forms = {
+    forms: dict[str, Callable[[Labelled], ImageSource]] = {
         "8 bits": lambda x: x.data,
         "12 bits": in_12_bits,
         "12 bits, first preprocessing": lambda x: decode(

@@ -11,8 +11,8 @@ from typing import IO, Unpack
 
 from coen.backbone import Backbone
 from coen.data.dataset import Source, read_options
-from coen.data.files import printable
 from coen.data.in_memory import ImageSource, named_contents, reduced_bytes
+from coen.data.labels import printable
 from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
 from coen.errors import InvalidInputError
 from coen.inference import Prediction, Predictor, Request, allowed_labels, predict

@@ -24,7 +24,8 @@ class ReadOptions(BaseModel):
     )
     label_column: str | None = Field(default=None, description="The column of labels.")
     split_column: str | None = Field(
-        default=None, description="The column that says train or test, or `none`."
+        default=None,
+        description="The column that says train or test, `C=VALUE` for train's value, or `none`.",
     )
     encoding: str | None = Field(
         default=None, description="Of label files, and of names that are not UTF-8, such as cp1252."

@@ -16,6 +16,7 @@ from typing import IO
 
 import inflate64
 
+from coen.data.labels import is_undecoded
 from coen.data.limits import MAX_IMAGE_BYTES, bounded_list, check_file_count, check_unpacked_size
 from coen.errors import InvalidInputError, is_disk_full
 
@@ -64,7 +65,13 @@ def archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Open
             check_unpacked_size(sum(info.file_size for info in infos))
             if any(info.flag_bits & _ZIP_ENCRYPTED for info in infos):
                 raise InvalidInputError("The zip needs a password. Send it without one.")
-            return [(_zip_name(info), partial(_open_zipped, archive, info)) for info in infos]
+            names = [_zip_name(info, may_be_utf8=True) for info in infos]
+            # One folder in a code page says that the others are too, even those that pass as UTF-8.
+            if any(is_undecoded(name.rpartition("/")[0]) for name in names):
+                names = [_zip_name(info, may_be_utf8=False) for info in infos]
+            return [
+                (x, partial(_open_zipped, archive, y)) for x, y in zip(names, infos, strict=True)
+            ]
     except READ_ERRORS as error:
         if is_disk_full(error):
             raise
@@ -75,7 +82,7 @@ def archive_members(stream: IO[bytes], stack: ExitStack) -> list[tuple[str, Open
     )
 
 
-def _zip_name(info: zipfile.ZipInfo) -> str:
+def _zip_name(info: zipfile.ZipInfo, may_be_utf8: bool) -> str:
     """Returns an entry's name. Each entry has its own encoding, and one zip can mix them."""
     if info.flag_bits & _ZIP_UTF8:
         return info.filename
@@ -85,7 +92,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
         return info.filename
     # macOS and Linux write UTF-8 without setting the flag. Windows writes its code page.
     return stored.decode(
-        "utf-8" if info.create_system in _UNIX_HOSTS else "ascii", "surrogateescape"
+        "utf-8" if may_be_utf8 and info.create_system in _UNIX_HOSTS else "ascii", "surrogateescape"
     )
 
 

@@ -65,7 +65,7 @@ def find_labelled(
     places = {image: by_folder[image.parts[:-1]] for image in images}
     listings, unused = read_listings(others, Reader(places, options, known))
     with_labels = [listing for listing in listings if listing.has_labels]
-    parts = parts_of(places, listings)
+    parts = parts_of(places, listings, split if options.labels_file else None)
     try:
         if with_labels:
             dataset = by_label_files(with_labels, parts, split, options)

@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 
 from coen.data.archives import ARCHIVE_SUFFIXES, READ_ERRORS, Opener, archive_members
 from coen.data.images import starts_as_image
-from coen.data.labels import normalised
+from coen.data.labels import is_undecoded, normalised, printable
 from coen.data.limits import MAX_DEPTH, MAX_IMAGE_BYTES, bounded_list, check_file_count
 from coen.data.spool import Spool
 from coen.errors import InvalidInputError, TooLargeError, is_disk_full
@@ -136,15 +136,6 @@ def split_path(name: str) -> tuple[str, ...]:
 
 def suffix_of(name: str) -> str:
     return os.path.splitext(name)[1].lower()  # noqa: PTH122  (Ten times as fast as pathlib.)
-
-
-def printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
-
-
-def is_undecoded(text: str) -> bool:
-    """Whether the text holds bytes of an unknown encoding."""
-    return not text.isascii() and printable(text) != text
 
 
 def _visible(

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from coen.data.budget import Budget
 from coen.data.colour import colour_profile, opaque_srgb, without_false_alpha
@@ -30,6 +30,7 @@ pillow_heif.register_heif_opener()
 # Pillow warns from this many pixels on, and refuses twice as many.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", "(Possibly c|C)orrupt EXIF data", module="PIL")
 # It logs an error for a TIFF that it leaves to tifffile.
 logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)
 # Photoshop's history outgrows the limit on one chunk. That on all of them together stays.
@@ -82,6 +83,15 @@ def upright(image: Image.Image) -> Image.Image:
 
 def _decode(data: bytes, size: int, steps: Steps) -> Pixels:
     opened = _open(data)
+    if (
+        opened
+        and opened.format == "TIFF"
+        and opened.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1
+    ):
+        if not _has_more_frames(opened):
+            steps.notes.append("only the preview that the file holds is used")
+        elif steps.takes("a first page that is a thumbnail is passed over"):
+            opened.seek(1)
     samples = open_samples(data, opened)
     if samples and samples.size > 4 * MAX_PIXELS:
         raise Image.DecompressionBombError(f"Its samples take {samples.size >> 20:,} MiB.")
@@ -91,7 +101,11 @@ def _decode(data: bytes, size: int, steps: Steps) -> Pixels:
         if opened:
             stack.enter_context(closing(opened))
             # A phone's further frames are previews and depth maps.
-            if opened.format not in ("MPO", "HEIF") and _has_more_frames(opened):
+            if (
+                opened.format not in ("MPO", "HEIF")
+                and not steps.notes
+                and _has_more_frames(opened)
+            ):
                 steps.notes.append("only the first frame or page is used")
         is_optional = opened is not None and opened.mode not in ("I", "F")
         image = (as_bytes(samples, is_optional, steps) if samples else None) or opened

@@ -1,4 +1,4 @@
-"""What may be a label."""
+"""What may be a label, and how names are kept as text."""
 
 import re
 import unicodedata
@@ -14,6 +14,15 @@ MAX_LABEL_LENGTH = 255
 def normalised(text: str) -> str:
     """Returns the text in NFC, since macOS saves accents decomposed."""
     return unicodedata.normalize("NFC", text)
+
+
+def printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def is_undecoded(text: str) -> bool:
+    """Whether the text holds bytes of an unknown encoding."""
+    return not text.isascii() and printable(text) != text
 
 
 def check_labels(labels: Iterable[str]) -> None:

@@ -43,7 +43,7 @@ class Samples:
 def open_samples(data: bytes, image: Image.Image | None) -> Samples | None:
     """Returns None if Pillow's `image` has all that the file has. Without one, it is a TIFF."""
     if image is None:
-        return _open_tiff(data)
+        return _open_tiff(data, 0)
     bands, is_wide = len(image.getbands()), image.mode.startswith(("I", "F"))
     if image.format == "TIFF":
         tags = image.getexif()
@@ -51,7 +51,7 @@ def open_samples(data: bytes, image: Image.Image | None) -> Samples | None:
         lacks_bands = (
             image.mode in ("L", "RGB") and tags.get(ExifTags.Base.SamplesPerPixel, 1) > bands
         )
-        return _open_tiff(data) if is_wide or lacks_bits or lacks_bands else None
+        return _open_tiff(data, image.tell()) if is_wide or lacks_bits or lacks_bands else None
     is_wide_png = image.format == "PNG" and data[24] == 16  # The header's bit depth.
     if not (is_wide or is_wide_png):
         return None
@@ -110,8 +110,8 @@ def _range(colours: NDArray[Any], samples: Samples) -> tuple[float, float, str]:
     is_float = colours.dtype.kind == "f"
     if samples.bits or not some.size:
         top = 2 ** (samples.bits or 8) - 1
-    elif colours.dtype == np.uint16 and not (some % 257).any():
-        top = 65_535  # An 8-bit picture that an editor saved in 16 bits, however dark it is.
+    elif colours.dtype == np.uint16 and (samples.profile or not (some % 257).any()):
+        top = 65_535  # An editor saved it, and uses the whole range however dark the picture is.
     else:
         low, high = np.quantile(some.astype(float), [_OUTLIERS, 1 - _OUTLIERS]).tolist()
         top = next((x for x in (1,) * is_float + _USUAL_TOPS if high <= x), 0)
@@ -136,10 +136,10 @@ def _scaled(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint
     return scaled
 
 
-def _open_tiff(data: bytes) -> Samples:
+def _open_tiff(data: bytes, number: int) -> Samples:
     import tifffile  # Seldom needed.
 
-    page = tifffile.TiffFile(io.BytesIO(data)).pages.first
+    page = tifffile.TiffFile(io.BytesIO(data)).pages[number].aspage()
     if page.photometric > tifffile.PHOTOMETRIC.RGB or page.dtype is None or page.dtype.kind == "c":
         raise InvalidInputError("This kind of TIFF is not read. Export it as grey or RGB.")
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from coen.data.files import File, printable
+from coen.data.files import File
 from coen.data.labelled import Dataset
 from coen.data.labelling.label_file import Listing
 from coen.data.labelling.selection import select, skipped_beside
 from coen.data.labelling.splits import Part, Split
+from coen.data.labels import printable
 from coen.errors import InvalidInputError
 from coen.wording import some
 from coen_schema.reading import ReadOptions, Skipped
@@ -21,10 +22,6 @@ def by_label_files(
     mentions = {row.image: (x.name, row.number) for x in listings for row in x.rows if row.image}
     has_label = {row.image for x in listings for row in x.rows if row.image and row.label}
     parts = {x: None if part == "other" and x in mentions else part for x, part in parts.items()}
-    own = {parts[image] for image in has_label}
-    if options.labels_file and len(own) == 1 and not any(y.part for x in listings for y in x.rows):
-        # The file was named as the one to use, in whichever folder its images are.
-        parts = {image: split if part in own else part for image, part in parts.items()}
     chosen, notes = select(parts, has_label, split)
     images = {image for image, part in parts.items() if part in chosen}
     labelled = _joined_labels(listings, images)

@@ -29,3 +29,9 @@ def several_labels(labels: Collection[str], known: Collection[str], is_chosen: b
             if len(words := re.split(mark, label)) > 1 and singles.issuperset(words):
                 return label
     return None
+
+
+def without_brackets(label: str) -> str:
+    """Returns the label in a list of one, which pandas writes as `['cat']`."""
+    match = re.fullmatch(r"""\[(['"])(.+)\1\]""", label) if label[:1] == "[" else None
+    return match[2] if match else label

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 
-from coen.data.files import IMAGE_SUFFIXES, printable, suffix_of
+from coen.data.files import IMAGE_SUFFIXES, suffix_of
 from coen.data.labelling import headings
 from coen.data.labelling.finder import Finder
 from coen.data.labelling.grid import Column, Grid
-from coen.data.labelling.splits import Part, plain_part
+from coen.data.labelling.names import words
+from coen.data.labelling.splits import Part, named_part, plain_part
+from coen.data.labels import printable
 from coen.errors import InvalidInputError
 
-_FLAG = re.compile(r"is(.+)")
 _TRUE, _FALSE = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
 _UNASSIGNED = ("", "unassigned", "auto", "na", "n/a")
 
@@ -61,13 +62,17 @@ def looks_like_labels(grid: Grid) -> Column | None:
 
 
 def split_column(grid: Grid, others: Sequence[Column]) -> Column | None:
+    is_one_hot = sum(map(_is_flag, others)) > 1
+
     def is_split(column: Column) -> bool:
-        if flag := _FLAG.fullmatch(column.key):
-            return plain_part(flag[1]) is not None
+        if _flagged_part(column):
+            return column.key.startswith("is") or not is_one_hot  # `train` is a class too.
         parts = {plain_part(x) for x in column.values if x.lower() not in _UNASSIGNED}
         if headings.SPLIT.fullmatch(column.key):
-            return column.key == "split" or any(parts)
-        return not column.is_kind and all(parts) and bool(parts - {"validation"})
+            return column.key.endswith(("split", "partition")) or any(parts)
+        is_whole = all(parts) and bool(parts - {"validation"})
+        is_likely = "train" in parts and len(column.values) <= 3 and len(others) > 1
+        return not column.is_kind and (is_whole or is_likely)
 
     if len(found := list(filter(is_split, others))) > 1:
         raise InvalidInputError(
@@ -77,19 +82,23 @@ def split_column(grid: Grid, others: Sequence[Column]) -> Column | None:
     return found[0] if found else None
 
 
-def parts_in(column: Column, grid: Grid) -> list[Part | None]:
-    """Returns each row's split, or None where it is unassigned."""
+def parts_in(column: Column, grid: Grid, training: str | None) -> list[Part | None]:
+    """Returns each row's split, or None where it is unassigned. `training` is train's value."""
+    if training is not None:
+        return ["train" if cell == training else "test" for cell in column.cells]
     meanings: dict[str, Part | None] = dict.fromkeys(_UNASSIGNED)
-    if (flag := _FLAG.fullmatch(column.key)) and (part := plain_part(flag[1])):
+    if part := _flagged_part(column):
         meanings |= dict.fromkeys(_TRUE, part)
         meanings |= dict.fromkeys(_FALSE, "test" if part == "train" else "train")
-    meanings |= {x.lower(): part for x in column.values if (part := plain_part(x))}
+    meanings |= {x.lower(): part for x in column.values if (part := named_part(x))}
+    name = column.heading or column.number
     for number, cell in zip(grid.row_numbers, column.cells, strict=True):
         if cell.lower() not in meanings:
             raise InvalidInputError(
                 f"{grid.name}, row {number}: the column {column} has {printable(cell)!r}, which is "
-                "not train, validation or test. Correct it, or give `--split-column none` to read "
-                "every row."
+                f"not train, validation or test. Give the value that means train, as in "
+                f"`--split-column {printable(f'{name}={column.sample[0]}')}`, or "
+                "`--split-column none` to read every row."
             )
     return [meanings[cell.lower()] for cell in column.cells]
 
@@ -99,8 +108,9 @@ def label_candidates(others: Sequence[Column]) -> list[Column]:
     if labels := [x for x in others if headings.LABEL.fullmatch(x.key)]:
         return labels
     if any(x.is_label for x in others):  # `class` is also a rank above `species`.
-        return [x for x in others if x.is_label or (x.is_kind and not x.is_numbers)]
-    found = [x for x in others if x.is_kind or not _is_other_data(x)]
+        found = [x for x in others if x.is_label or (x.is_kind and not x.is_numbers)]
+    else:
+        found = [x for x in others if x.is_kind or not _is_other_data(x)]
 
     def numbers_another(column: Column) -> bool:
         """`category_id` beside `category` says the same, less clearly."""
@@ -113,7 +123,7 @@ def label_candidates(others: Sequence[Column]) -> list[Column]:
 
 def one_hot_columns(others: Sequence[Column]) -> list[Column]:
     """Returns the columns of 0 and 1, if they are headed by labels and not by traits of a few."""
-    flags = [x for x in others if x.heading and all(y.lower() in _TRUE + _FALSE for y in x.values)]
+    flags = list(filter(_is_flag, others))
     if len(flags) < 2 or any(x.is_label for x in flags):
         return []
     labels = labels_in(flags)
@@ -134,6 +144,16 @@ def labels_in(columns: Sequence[Column]) -> list[str]:
 
 def is_one_to_one(a: Sequence[object], b: Sequence[object]) -> bool:
     return len(set(a)) == len(set(b)) == len(set(zip(a, b, strict=True)))
+
+
+def _is_flag(column: Column) -> bool:
+    return bool(column.heading) and all(x.lower() in _TRUE + _FALSE for x in column.values)
+
+
+def _flagged_part(column: Column) -> Part | None:
+    """Returns the split of a column such as `is_valid` or `holdout`. Plain `valid` is none."""
+    name = " ".join(words(column.heading or "")).removeprefix("is").strip()
+    return plain_part(name) if _is_flag(column) and column.key != "valid" else None
 
 
 def _is_other_data(column: Column) -> bool:

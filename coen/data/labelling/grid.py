@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from coen.data.files import IMAGE_SUFFIXES, printable, suffix_of
+from coen.data.files import IMAGE_SUFFIXES, suffix_of
 from coen.data.labelling import headings
 from coen.data.labelling.finder import Finder
 from coen.data.labelling.tables import MAX_CELLS, Table
+from coen.data.labels import printable
 from coen.errors import TooLargeError
 from coen.wording import some
 
@@ -71,6 +72,7 @@ class Grid:
     """A table without its titles, blank rows and empty columns."""
 
     name: str
+    title: str
     columns: list[Column]
     row_numbers: list[int]
     overfull_row: int | None
@@ -91,6 +93,8 @@ class Grid:
 
 def as_grid(table: Table, finder: Finder) -> Grid:
     rows = [(n, row) for n, row in enumerate(table.rows, table.first_row) if any(row)]
+    if _lacks_first_heading([row for _, row in rows]):
+        rows[0] = rows[0][0], ["", *rows[0][1]]
     start, names = headings.find_headings(
         [row for _, row in rows[:_HEADING_ROWS]],
         lambda cell: suffix_of(cell) in IMAGE_SUFFIXES or finder.has(cell),
@@ -105,4 +109,10 @@ def as_grid(table: Table, finder: Finder) -> Grid:
     ]
     overfull = next((n for n, row in rows if any(row[width:])), None)
     kept = [column for column in columns if column.values or column.is_label]
-    return Grid(table.name, kept, [n for n, _ in rows], overfull)
+    return Grid(table.name, table.title, kept, [n for n, _ in rows], overfull)
+
+
+def _lacks_first_heading(rows: list[list[str]]) -> bool:
+    """R writes no heading above its row names."""
+    is_short = len(rows) > 1 and all(len(row) == len(rows[0]) + 1 for row in rows[1:])
+    return is_short and (rows[1][0].isdecimal() or not headings.names_files(rows[0][0]))

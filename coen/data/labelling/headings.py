@@ -11,8 +11,8 @@ FILE = re.compile(
     r"|f?name|(file|rel|full)?path"
 )
 INDEX = re.compile(r"|unnamed|index|idx|row|rownumber")
-LABEL = re.compile(r"labels?")
-CLASS = re.compile(r"(class|label)(name)?")
+LABEL = re.compile(r"(corrected|fixed|final|new|reviewed|true)?labels?")
+CLASS = re.compile(r"(class|label)(name|id)?")
 KIND = re.compile(
     r".*(label|class|category|categories|target|species|genus|breed|product|type|kind|diagnosis"
     r"|choice|tag)(s|es|name|id)?"
@@ -50,12 +50,13 @@ def find_headings(
         is_above = number < first or (number == 0 and _is_known(row[0]) and names_files(row[0]))
         is_wide = len(row) >= width and _filled(row) + (not row[0]) >= min(width, 2)
         is_words = known or not any(map(str.isdigit, "".join(row)))
-        if (is_above and is_wide and is_words) or (known >= 2 and not has_image[number]):
+        is_plain = known >= 2 and not has_image[number] and sum(has_image[:number]) <= 2
+        if (is_above and is_wide and is_words) or is_plain:
             found.append((known, _filled(row), number))
     if not found:
         return next((n for n, row in enumerate(rows) if _filled(row) >= width), 0), None
     *_, number = max(found)
-    return number + 1, rows[number]
+    return rows.index(rows[number]) + 1, rows[number]  # Joined files repeat their headings.
 
 
 def _is_known(cell: str) -> bool:

@@ -7,20 +7,24 @@ from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
-from coen.data.files import File, is_undecoded, printable
+from coen.data.files import File
 from coen.data.labelling import columns
-from coen.data.labelling.cells import missing_values, several_labels
+from coen.data.labelling.cells import missing_values, several_labels, without_brackets
 from coen.data.labelling.finder import Finder
 from coen.data.labelling.grid import Column, Grid, as_grid
-from coen.data.labelling.names import is_container, is_date
+from coen.data.labelling.names import is_container, is_date, words
 from coen.data.labelling.splits import Part, Place, named_part
-from coen.data.labelling.tables import DELIMITED, WORKBOOKS, Rows, read_tables
+from coen.data.labelling.tables import DELIMITED, JSON, WORKBOOKS, Rows, read_tables
+from coen.data.labels import is_undecoded, printable
 from coen.errors import InvalidInputError
 from coen.wording import count, some
 from coen_schema.reading import ReadOptions
 
 _SAMPLED_ROWS = 200
 _FEW_ROWS = 8
+_NESTED_LABELS = re.compile(
+    rb'"(categories|annotations|choices|classes|classifications|class-name)"\s*:'
+)
 
 
 class UnusedError(Exception):
@@ -59,7 +63,13 @@ class Reader:
     def _finder(self) -> Finder:
         return Finder(self.places)
 
-    def read(self, file: File) -> list[Listing]:
+    @cached_property
+    def _folder_names(self) -> list[str]:
+        return sorted(
+            {_named_folder(x) for x in set(self.places.values()) if x.part != "other"} - {""}
+        )
+
+    def read(self, file: File, gives_labels: bool) -> list[Listing]:
         """Returns a listing for each of the file's tables that names images."""
         is_sheet = file.suffix in DELIMITED + WORKBOOKS or bool(self.options.labels_file)
         try:
@@ -67,7 +77,14 @@ class Reader:
         except InvalidInputError as error:
             raise UnusedError(str(error), is_sheet or file.suffix == ".jsonl") from None
         grids = [as_grid(table, self._finder) for table in tables]
-        if listings := [x for grid in grids if (x := self._listing(grid, file, is_sheet))]:
+        listings = [x for grid in grids if (x := self._listing(grid, file, is_sheet, gives_labels))]
+        is_nested = file.suffix in JSON and _NESTED_LABELS.search(file.read())
+        if is_nested and gives_labels and not any(x.has_labels for x in listings):
+            reason = "Labels that are nested, as COCO and labelling tools write them, are not read."
+            raise UnusedError(f"{reason} A CSV would do.", seems_meant=True)
+        if not self.options.label_column:
+            _check_sheets_are_no_labels(grids, listings)
+        if listings:
             return listings
         if files := next(filter(None, map(columns.looks_like_labels, grids)), None):
             first = printable(next(iter(files.values)))[:200]
@@ -81,7 +98,9 @@ class Reader:
         hits = [row for row in some_rows if any(map(self._finder.has, row))]
         return len(hits) + (sum(len(row) > 1 for row in hits or some_rows) / (len(some_rows) + 1))
 
-    def _listing(self, grid: Grid, file: File, is_sheet: bool) -> Listing | None:
+    def _listing(
+        self, grid: Grid, file: File, is_sheet: bool, gives_labels: bool
+    ) -> Listing | None:
         home, options = file.parts[:-1], self.options
 
         def same(a: Column, b: Column) -> bool:
@@ -92,25 +111,37 @@ class Reader:
             )
 
         files = grid.named(options.file_column) or columns.file_column(grid, self._finder, same)
-        if files is None:
+        # A list of numbered classes seems to name numbered images.
+        if files is None or (
+            not is_sheet
+            and files.is_numbers
+            and files.heading is None
+            and 2 * len(files.cells) < len(self.places)
+        ):
             return None
         others = [column for column in grid.columns if column is not files]
-        chosen = grid.named(options.label_column)
-        splits = None
-        if options.split_column != "none":
-            rest = [column for column in others if column is not chosen]
-            splits = grid.named(options.split_column) or columns.split_column(grid, rest)
-        is_alone = options.labels_file or options.split_column == "none"
-        own_part = None if is_alone else named_part(file.parts[-1])
-        parts = columns.parts_in(splits, grid) if splits else [own_part] * len(files.cells)
+        chosen = grid.named(options.label_column) if gives_labels else None
+        split_name, is_valued, training = (options.split_column or "").partition("=")
+        splits, own_part = grid.named(split_name), None
+        if split_name != "none":
+            splits = splits or columns.split_column(grid, [x for x in others if x is not chosen])
+            own_part = named_part(grid.title) or (
+                None if options.labels_file else named_part(file.parts[-1])
+            )
+        parts = [own_part] * len(files.cells)
+        if splits:
+            is_named = is_valued and splits is grid.named(split_name)
+            parts = columns.parts_in(splits, grid, training if is_named else None)
         images = self._images(grid, files, parts, home)
-        if not _is_a_listing(files, images, len(self.places), is_sheet):
+        if not _is_a_listing(images, len(self.places), is_sheet):
             return None
 
         others = [column for column in others if column is not splits]
-        sources = [chosen] if chosen else self._label_columns(grid, others, images, is_sheet)
+        sources = [chosen] if chosen else []
+        if gives_labels and not options.label_column:
+            sources = self._label_columns(grid, others, images, is_sheet)
         labels = self._labels(grid, sources) if sources else [""] * len(images)
-        for name in filter(None, (options.file_column, options.split_column)):
+        for name in filter(None, (options.file_column, None if is_valued else split_name)):
             if sources and name != "none" and not grid.named(name):
                 raise InvalidInputError(
                     f"{grid.name} has no column {name!r}. It has {grid.describe(grid.columns)}."
@@ -142,6 +173,7 @@ class Reader:
         for number, cell, part in zip(grid.row_numbers, files.cells, parts, strict=True):
             found = find(cell, home, anywhere)
             if len(found) > 1:  # train/1.jpg and test/1.jpg. Only the first tends to have labels.
+                found = [x for x in found if self.places[x].part != "other"] or found
                 found = [x for x in found if self.places[x].part == (part or "train")] or found
             if len(found) > 1 and self.options.level:
                 raise UnusedError("Its names fit several images.")
@@ -158,8 +190,6 @@ class Reader:
         self, grid: Grid, others: list[Column], images: list[File | None], is_sheet: bool
     ) -> list[Column]:
         """Returns the column of labels, or the one-hot columns, or none."""
-        if self.options.level or self.options.label_column:
-            return []
         candidates, flags = columns.label_candidates(others), columns.one_hot_columns(others)
         if not is_sheet:  # A text in which each image has a word of its own is no label file.
             candidates = [x for x in candidates if x.is_kind or not _is_all_distinct(x.cells)]
@@ -169,10 +199,16 @@ class Reader:
         choices = [flags] if is_one_hot else [[x] for x in candidates]
 
         folders = [_named_folder(self.places[image]) for image in images if image]
-        names = sorted(set(folders) - {""})
+        names = self._folder_names
         has_rival = not self.options.labels_file and (
             len(names) > 1 or any(x in self.known for x in names)
         )
+        if (
+            has_rival
+            and len(candidates) > 3
+            and all(x.is_numbers and not x.heading for x in candidates)
+        ):
+            return []  # A box for each image.
         if has_rival:
             cells = [list(compress(columns.labels_in(x), images)) for x in choices]
             if folders in cells and sum(x.is_kind for x in candidates) < 2:
@@ -188,7 +224,7 @@ class Reader:
             rival = f", or with `--level` the folders ({some(names)})" * has_rival
             raise InvalidInputError(
                 f"In {grid.name}, no one column is headed `label`. "
-                f"Choose with {how} {among}{rival}."
+                f"Choose with {how} {among}{rival}. `--labels-file` chooses another file."
             )
         return choices[0] if choices else []
 
@@ -208,16 +244,26 @@ class Reader:
                 f"{printable(joined)!r}. An image can have only one label.{advice}"
             )
         missing = missing_values(distinct, self.known)
-        return ["" if label in missing else label for label in labels]
+        return ["" if label in missing else without_brackets(label) for label in labels]
 
 
-def _is_a_listing(files: Column, images: list[File | None], total: int, is_sheet: bool) -> bool:
-    """False for a text that names an image by chance, or a list of numbered classes."""
+def _check_sheets_are_no_labels(grids: list[Grid], listings: list[Listing]) -> None:
+    """Sheets named `cat` and `dog` are likelier the labels than a column that nothing marks."""
+    with_labels = {listing.name for listing in listings if listing.has_labels}
+    unsure = [x for x in grids if x.name in with_labels and not any(y.is_kind for y in x.columns)]
+    if len({words(x.title) for x in unsure if not named_part(x.title)}) > 1:
+        raise InvalidInputError(
+            f"The labels could be the names {some([x.title for x in unsure])}, which are not read, "
+            f"or a column of {unsure[0].name}. Add a column `label`, or give `--label-column`."
+        )
+
+
+def _is_a_listing(images: list[File | None], total: int, is_sheet: bool) -> bool:
+    """False for a text that names an image by chance."""
     found = len(set(images) - {None})
     if is_sheet or found >= total / 2:
         return found > 0
-    is_classes = files.is_numbers and files.heading is None
-    return not is_classes and 2 * sum(map(bool, images)) >= len(images) > 0
+    return 2 * sum(map(bool, images)) >= len(images) > 0
 
 
 def _named_folder(place: Place) -> str:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from coen.data.files import is_undecoded, printable
 from coen.data.labelling.names import is_container, is_date, is_derived
 from coen.data.labelling.splits import Folder, plain_part
+from coen.data.labels import is_undecoded, printable
 from coen.errors import InvalidInputError
 from coen.wording import some
 

@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from coen.data.files import File, printable, split_path
+from coen.data.files import File, split_path
 from coen.data.labelling.label_file import Listing, Reader, UnusedError
+from coen.data.labelling.names import words
 from coen.data.labelling.tables import DELIMITED, TABLE_SUFFIXES, WORKBOOKS
+from coen.data.labels import printable
 from coen.errors import InvalidInputError
 from coen.wording import some
 
@@ -51,13 +53,21 @@ def read_listings(files: Sequence[File], reader: Reader) -> tuple[list[Listing],
         try:
             if file is not chosen:
                 _check_worth_reading(file, stems, chosen)
-            listings += reader.read(file)
+            listings += reader.read(file, gives_labels=not options.level and chosen in (None, file))
         except UnusedError as error:
             if file is chosen:
                 raise InvalidInputError(f"{file.name} gives no image a label. {error}") from None
+            if _is_about_splits(file) and options.split_column != "none":
+                raise InvalidInputError(
+                    f"{file.name} seems to say which images are for testing. {error} Give a CSV "
+                    "with a `split` column in its place, or `--split-column none` to read all."
+                ) from None
             unused.append(Unused(file, str(error), error.seems_meant))
-    if (chosen or options.label_column) and not any(x.has_labels for x in listings):
-        wanted = f"the column {options.label_column!r}" if options.label_column else "labels"
+    name = (options.split_column or "").partition("=")[0]
+    if "=" in (options.split_column or "") and not any(y.part for x in listings for y in x.rows):
+        raise InvalidInputError(f"No file that names the images has the column {name!r}.")
+    if options.label_column and not any(x.has_labels for x in listings):
+        wanted = f"the column {options.label_column!r}"
         found = " ".join(note for listing in listings for note in listing.notes)
         raise InvalidInputError(
             f"No label file that names the images has {wanted}. {found}".strip()
@@ -76,7 +86,7 @@ def _check_worth_reading(file: File, stems: Collection[str], chosen: File | None
         raise UnusedError(
             "Annotations of one image, as YOLO and Pascal VOC write them, are not read."
         )
-    if chosen:
+    if chosen and not _is_about_splits(file):
         raise UnusedError(f"Only {chosen.name} was to be read.")
     if file.suffix in _OTHER_DATA:
         raise UnusedError(f"Labels are not read from a {file.suffix} file. A CSV would do.")
@@ -84,6 +94,11 @@ def _check_worth_reading(file: File, stems: Collection[str], chosen: File | None
         raise UnusedError(
             "A sample submission or a list of predictions holds placeholders or guesses."
         )
+
+
+def _is_about_splits(file: File) -> bool:
+    is_data = file.suffix in TABLE_SUFFIXES + _OTHER_DATA
+    return is_data and bool({"split", "splits", "partition"} & set(words(file.parts[-1])))
 
 
 def _chosen(files: Sequence[File], name: str) -> File:

@@ -9,6 +9,7 @@ _CONTAINER = re.compile(
     r"|batch|shard|chunk|folder|uploads?|export"
 )
 _DERIVED = re.compile(r"masks|segmentations?|annotations?|labels|trimaps|thumb(nail)?s|previews")
+_CAMERA_FOLDER = re.compile(r"\d{3}(ANDRO|APPLE|CANON|GOPRO|MEDIA|MSDCF|NIKON|OLYMP|_FUJI|_PANA)")
 _DATE = re.compile(r"(19|20)\d\d([-_. ]?\d\d?([-_. ]?\d\d?([-_. T].*)?)?)?")
 
 
@@ -21,7 +22,8 @@ def words(name: str) -> tuple[str, ...]:
 
 def is_container(name: str) -> bool:
     """Whether the name says only that images are inside, as `images` and `part_2` do."""
-    return bool(words(name)) and all(map(_CONTAINER.fullmatch, words(name)))
+    is_plain = bool(words(name)) and all(map(_CONTAINER.fullmatch, words(name)))
+    return is_plain or _CAMERA_FOLDER.fullmatch(name) is not None
 
 
 def is_derived(name: str) -> bool:

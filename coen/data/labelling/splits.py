@@ -9,21 +9,23 @@ from coen.errors import InvalidInputError
 
 Split = Literal["train", "test"]
 """What is wanted of an input."""
-Part = Literal["train", "test", "validation", "unlabelled", "other"]
+Part = Literal["train", "test", "validation", "unlabelled", "unlisted", "other"]
 """Where an image belongs. `other` is a folder beside the data, such as masks/."""
 type Folder = tuple[str, ...]
 
 _PARTS: dict[Part, str] = {
-    "train": "train training trainval",
-    "test": "test testing holdout",
-    "validation": "val valid validation validate dev eval evaluation",
+    "train": "train training trainings trainval apprentissage entraînement entrenamiento treino "
+    "addestramento обучающая 训练 訓練 学習",
+    "test": "test testing holdout prueba teste тестовая 测试 テスト",
+    "validation": "val valid validation validate dev eval evaluation validierung validierungs "
+    "validación validação 验证 検証",
     "unlabelled": "unlabeled unlabelled pred predict prediction predictions inference",
 }
 _WORDS = {
     word + ending: part
     for part, own in _PARTS.items()
     for word in own.split()
-    for ending in ("", "set", "data", "images")
+    for ending in ("", "set", "data", "images", "daten", "集")
 }
 
 
@@ -91,6 +93,10 @@ def _splits_at(
     elif all(map(plain_part, names)):
         for head in heads - derived:
             found[head] = None if len(deep) == len(folders) else plain_part(head[-1])
+    else:  # test/cat beside cat.
+        for folder in (x for x in deep if len(x) > depth + 1 and x[depth + 1] in names):
+            if (part := plain_part(folder[depth])) not in (None, "train"):
+                found[folder[: depth + 1]] = part
     return found
 
 

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 from python_calamine import CalamineError, CalamineWorkbook
 
 from coen.data.files import IMAGE_SUFFIXES, File
-from coen.data.labels import normalised
+from coen.data.labels import normalised, printable
 from coen.errors import InvalidInputError
 from coen.spreadsheet import unquoted
 
 DELIMITED = (".csv", ".tsv")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_JSON = (".json", ".jsonl", ".ndjson")
-TABLE_SUFFIXES = (*DELIMITED, *WORKBOOKS, *_JSON, ".txt", ".lst", ".list")
+JSON = (".json", ".jsonl", ".ndjson", ".manifest")
+TABLE_SUFFIXES = (*DELIMITED, *WORKBOOKS, *JSON, ".txt", ".lst", ".list")
 MAX_TABLE_BYTES = 128 * 2**20
-MAX_CELLS = 20_000_000
+MAX_ROWS, MAX_CELLS = 2_000_000, 20_000_000
 _PATH = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)", re.IGNORECASE)
 
 type Rows = list[list[str]]
@@ -31,6 +31,8 @@ class Table(NamedTuple):
     rows: Rows
     first_row: int = 1
     """The number by which the user knows `rows[0]`."""
+    title: str = ""
+    """The name of its sheet, or its key in a JSON file."""
 
 
 def read_tables(file: File, encoding: str | None, score: Callable[[Rows], float]) -> list[Table]:
@@ -43,11 +45,10 @@ def read_tables(file: File, encoding: str | None, score: Callable[[Rows], float]
         # json's helper follows a byte-order mark. Other bytes matter only in a cell that is used.
         text = data.decode(encoding or json.detect_encoding(data), "surrogateescape")
         text = text.removeprefix("\ufeff")
-        if file.suffix in _JSON:
-            return [
-                Table(file.name, rows, first_row=0)
-                for rows in _json_tables(text, file.suffix != ".json")
-            ]
+        if text.count("\n") > MAX_ROWS or sum(map(text.count, ",;\t|")) > MAX_CELLS:
+            raise ValueError(f"it has over {MAX_ROWS:,} lines or {MAX_CELLS:,} cells")
+        if file.suffix in JSON:
+            return list(_json_tables(file.name, text, is_lines=file.suffix != ".json"))
         return [Table(file.name, max(_splittings(text), key=score))]
     except UnicodeError:
         raise InvalidInputError("It is in another encoding. Give that as `--encoding`.") from None
@@ -56,7 +57,8 @@ def read_tables(file: File, encoding: str | None, score: Callable[[Rows], float]
 
 
 def _splittings(text: str) -> Iterator[Rows]:
-    for mark in [mark for mark in ",;\t|" if mark in text] or ",":
+    # R separates quoted cells by spaces.
+    for mark in [x for x in ",;\t|" if x in text] + [" "] * ('" "' in text) or ",":
         lines = io.StringIO(text, newline="")
         yield _cleaned(csv.reader(lines, delimiter=mark, skipinitialspace=True))
     if " " in text:
@@ -83,10 +85,15 @@ def _sheets(name: str, data: bytes) -> Iterator[Table]:
         for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
-        yield Table(f"{name}, sheet {sheet.name}" if len(book.sheet_names) > 1 else name, rows)
+        is_only = len(book.sheet_names) == 1
+        yield (
+            Table(name, rows)
+            if is_only
+            else Table(f"{name}, sheet {sheet.name}", rows, 1, sheet.name)
+        )
 
 
-def _json_tables(text: str, is_lines: bool) -> Iterator[Rows]:
+def _json_tables(name: str, text: str, is_lines: bool) -> Iterator[Table]:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -94,20 +101,29 @@ def _json_tables(text: str, is_lines: bool) -> Iterator[Rows]:
             raise
         # As an array, so that an error gives its line. A raw line break is never inside a string.
         value = json.loads("[" + re.sub(r"(?<=\S)(?=\s*[\r\n]\s*\S)", ",", text) + "]")
-    lists = [value]
-    if isinstance(value, dict) and is_lines:
-        lists = [[value]]
-    elif isinstance(value, dict):
-        lists = [*value.values()]
-        yield [[], *_cleaned(map(_text, pair) for pair in value.items())]
-    for items in filter(lambda x: isinstance(x, list), lists):
-        if all(isinstance(item, list) for item in items):
-            yield [[], *_cleaned(map(_text, item) for item in items)]
-        elif all(isinstance(item, dict) for item in items):
-            keys = list(dict.fromkeys(chain.from_iterable(items)))
-            if len(keys) * len(items) > MAX_CELLS:
-                raise ValueError(f"it spans over {MAX_CELLS:,} cells")
-            yield _cleaned([keys, *([_text(item.get(key)) for key in keys] for item in items)])
+    if is_lines or not isinstance(value, dict):
+        yield Table(name, _json_rows(value if isinstance(value, list) else [value]), 0)
+        return
+    # A mapping from images to labels, or from labels or splits to lists of images.
+    pairs = (
+        (key, x) for key, own in value.items() for x in (own if isinstance(own, list) else [own])
+    )
+    yield Table(name, _json_rows([[*x] for x in pairs if not isinstance(x[1], list | dict)]), 0)
+    for key, items in value.items():
+        if isinstance(items, list) and (rows := _json_rows(items)):
+            yield Table(f"{name}, {printable(key)}", rows, 0, key)
+
+
+def _json_rows(items: list[Any]) -> Rows:
+    """Returns a row of headings, which may be empty, and a row for each list or record."""
+    if all(isinstance(item, list) for item in items):
+        return [[], *_cleaned(map(_text, item) for item in items)]
+    if not all(isinstance(item, dict) for item in items):
+        return []
+    keys = list(dict.fromkeys(chain.from_iterable(items)))
+    if len(keys) * len(items) > MAX_CELLS:
+        raise ValueError(f"it spans over {MAX_CELLS:,} cells")
+    return _cleaned([keys, *([_text(item.get(key)) for key in keys] for item in items)])
 
 
 def _text(value: Any) -> str:

@@ -99,6 +99,11 @@ def test_a_label_in_a_code_page_needs_the_encoding(label, code_page):
     assert read(packed, encoding=code_page) == [(label, A)]
 
 
+def test_a_name_that_passes_as_utf8_is_read_like_those_beside_it():
+    entries = [("猫/a.png".encode("gbk"), b"", A), ("狗/b.png".encode("gbk"), b"", B)]
+    assert read(with_stored_names(entries), encoding="gbk") == [("狗", B), ("猫", A)]
+
+
 def test_an_image_s_own_name_may_be_in_any_code_page():
     packed = with_stored_names([("red/café.png".encode("cp850"), b"", A)], system=0)
     assert read(packed) == [("red", A)]

@@ -108,6 +108,19 @@ def test_samples_of_any_range_give_the_picture(name):
     assert difference((COLOUR_FILES | GREY_FILES)[name], expected) < 3
 
 
+def test_a_tiff_s_thumbnail_is_passed_over():
+    with tifffile.TiffWriter(buffer := io.BytesIO()) as file:
+        file.write(np.zeros((6, 8, 3), np.uint8), subfiletype=1)
+        file.write(RGB * 16)
+    assert difference(buffer.getvalue(), photo()) < 3
+
+
+def test_16_bits_with_a_colour_profile_have_their_whole_range():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    dark = photo().point(lambda x: x // 8)
+    assert difference(tiff(RGB * 32, "rgb", iccprofile=srgb), dark) < 1
+
+
 def test_a_dark_picture_that_was_saved_in_16_bits_stays_dark():
     assert difference(imagecodecs.png_encode(RGB // 8 * 257), photo().point(lambda x: x // 8)) < 1
 

@@ -14,6 +14,8 @@ LAYOUTS = {
     "splits inside labels": "x/train/a.jpg, x/test/c.jpg, y/train/b.jpg, y/val/d.jpg",
     "a test folder inside labels": "x/a.jpg, x/test/c.jpg, y/b.jpg, y/test/d.jpg",
     "an unlabelled test folder": "d/train/x/a.jpg, d/train/y/b.jpg, d/test1/c.jpg, d/test1/e.jpg",
+    "a test folder beside labels": "x/a.jpg, y/b.jpg, test/x/c.jpg",
+    "splits in German": "Trainingsdaten/x/a.jpg, Trainingsdaten/y/b.jpg, Testdaten/x/c.jpg",
     "an unlabelled folder": "train/x/a.jpg, train/y/b.jpg, unlabeled/c.jpg",
     "figures beside splits": "train/x/a.jpg, train/y/b.jpg, test/x/c.jpg, docs/figure.png",
     "annotations beside images": "images/x/a.jpg, images/y/b.jpg, meta/classes.txt, an/x/a.xml",
@@ -72,6 +74,7 @@ def test_labels_that_only_resemble_something_else_are_labels(paths, expected):
         ("test/x/a.png, val/x/b.png", "no train image"),
         ("p/train/images/a.jpg, p/train/labels/a1.txt", "'images' does not look like one"),
         ("JPEGImages/a.jpg, Annotations/a.xml", "'JPEGImages' does not look like one"),
+        ("DCIM/100CANON/a.jpg, DCIM/101CANON/b.jpg", "does not look like one"),
         ("part_1/a.jpg, part_2/b.jpg", "does not look like one"),
         ("birds/a.jpg, labels.parquet", r"not read from a \.parquet file"),
         ("a.jpg, b.jpg, c.jpg, x/d.jpg", "3 images, such as a.jpg, are in no label's folder"),
@@ -135,5 +138,5 @@ def test_whatever_is_left_out_is_named():
     assert {item.name for item in found.skipped} == names
     assert found.notes == [
         "The labels are the folders at level 2: d/x/x0.jpg is 'x'.",
-        "Of the splits, these are left out: 1 test image.",
+        "Left out: 1 test image.",
     ]

@@ -1,5 +1,6 @@
 import io
 import json
+from itertools import zip_longest
 
 import openpyxl
 import pytest
@@ -16,10 +17,10 @@ NUMBERED = ", ".join(f"images/{n}.jpg" for n in range(4))
 IN_FOLDERS = "x/a.jpg, x/b.jpg, y/c.jpg, y/d.jpg"
 
 
-def workbook(*sheets):
+def workbook(*sheets, titles=()):
     book = openpyxl.Workbook()
-    for rows in sheets:
-        sheet = book.create_sheet()
+    for rows, title in zip_longest(sheets, titles):
+        sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
     book.save(buffer := io.BytesIO())
@@ -55,6 +56,11 @@ FILES = {
     "list.csv": "images/a.png 007\nimages/b 2.PNG café\n",
     "metadata.jsonl": lines(*RECORDS),
     "records.json": json.dumps({"version": 1, "data": RECORDS}),
+    "lists.json": json.dumps({"007": ["images/a.png"], "café": ["images/b 2.PNG"]}),
+    "joined.csv": "file,label\na.png,007\nfile,label\nb 2.PNG,café\n",
+    "R.txt": '"file" "label"\n"1" "a.png" "007"\n"2" "b 2.PNG" "café"\n',
+    "R's row names.tsv": "label\na.png\t007\nb 2.PNG\tcafé\n",
+    "lists of one.csv": "file,label\na.png,['007']\nb 2.PNG,['café']\n",
     "mapping.json": json.dumps({"a.png": "007", "b 2.PNG": ["café"]}),
     "book.xlsx": workbook(
         [["Notes"]], [[], ["", "file", "label"], ["", "a", "007"], ["", "b 2", "café"]]
@@ -176,6 +182,16 @@ def test_a_list_of_numbered_classes_does_not_label_numbered_images():
         ("a.jpg, b.jpg", {"l.csv": "set,file,label\nUNASSIGNED,a,x\nVALIDATION,b,y\n"}),
         ("a.jpg, b.jpg", {"l.csv": "file,label,is_valid\na,x,False\nb,y,True\n"}),
         ("a.jpg, b.jpg", {"l.csv": "training,gs://b/a.jpg,x\ntest,gs://b/b.jpg,y\n"}),
+        ("a.jpg, b.jpg", {"l.csv": "file,label,is_training_img\na,x,1\nb,y,0\n"}),
+        ("a.jpg, b.jpg", {"l.csv": "file,label,holdout\na,x,\nb,y,yes\n"}),
+        ("a.jpg, b.jpg", {"l.csv": "Datei;Klasse;Satz\na;x;Training\nb;y;Validierung\n"}),
+        ("a.jpg, b.jpg", {"l.csv": "file,label,Usage\na,x,Training\nb,y,PublicTest\n"}),
+        ("a.jpg, b.jpg", {"l.json": '{"train": [["a.jpg", "x"]], "test": [["b.jpg", "y"]]}'}),
+        (
+            "a.jpg, b.jpg",
+            {"l.xlsx": workbook([["a", "x"]], [["b", "y"]], titles=["Train", "Test"])},
+        ),
+        ("x/a.jpg, y/b.jpg", {"splits.json": '{"train": ["x/a.jpg"], "test": ["y/b.jpg"]}'}),
         ("a.jpg, b.jpg", {"trainLabels.csv": "a,x\n", "val.txt": "b.jpg y\n"}),
         ("a.jpg, b.jpg", {"l.csv": "a,x\nb,y\n", "test.txt": "b\n"}),
         ("x/a.jpg, y/b.jpg", {"meta/train.txt": "x/a\n", "meta/test.txt": "y/b\n"}),
@@ -321,6 +337,49 @@ def test_a_refusal_names_the_option_that_chooses(paths, table, message, options,
     with pytest.raises(InvalidInputError, match=message):
         dataset(paths, {"l.csv": table})
     assert labels(paths, {"l.csv": table}, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "message", "options"),
+    [
+        (
+            {"partition.csv": "file,partition\na,0\nb,2\nc,0\nd,1\n"},
+            "partition=0",
+            {"split_column": "partition=0"},
+        ),
+        (
+            {"train1.txt": "a\nc\n", "test1.txt": "b\nd\n", "train2.txt": "b\nd\n"},
+            "as folds do.*--labels-file",
+            {"labels_file": "train1.txt"},
+        ),
+    ],
+)
+def test_splits_that_cannot_be_told_need_a_choice(files, message, options):
+    with pytest.raises(InvalidInputError, match=message):
+        dataset(IN_FOLDERS, files)
+    assert labels(IN_FOLDERS, files, **options) == "a:x c:y"
+
+
+@pytest.mark.parametrize(
+    ("files", "message", "options"),
+    [
+        (
+            {"l.xlsx": workbook([["a", "Mon"]], [["c", "Tue"]], titles=["x", "y"])},
+            "names x, y",
+            {"level": 1},
+        ),
+        ({"train_test_split.txt": "1 1\n2 0\n"}, "for testing", {"split_column": "none"}),
+        (
+            {"coco.json": '{"images": [{"file_name": "a.jpg"}], "categories": []}'},
+            "nested",
+            {"level": 1},
+        ),
+    ],
+)
+def test_labels_or_splits_that_cannot_be_read_are_not_passed_over(files, message, options):
+    with pytest.raises(InvalidInputError, match=message):
+        dataset(IN_FOLDERS, files)
+    assert labels(IN_FOLDERS, files, **options) == "a:x b:x c:y d:y"
 
 
 def test_label_files_that_disagree_need_a_choice():
