@@ -363,11 +363,6 @@ def test_splits_that_cannot_be_told_need_a_choice(files, message, options):
 @pytest.mark.parametrize(
     ("files", "message", "options"),
     [
-        (
-            {"l.xlsx": workbook([["a", "Mon"]], [["c", "Tue"]], titles=["x", "y"])},
-            "names x, y",
-            {"level": 1},
-        ),
         ({"train_test_split.txt": "1 1\n2 0\n"}, "for testing", {"split_column": "none"}),
         (
             {"coco.json": '{"images": [{"file_name": "a.jpg"}], "categories": []}'},
@@ -380,6 +375,12 @@ def test_labels_or_splits_that_cannot_be_read_are_not_passed_over(files, message
     with pytest.raises(InvalidInputError, match=message):
         dataset(IN_FOLDERS, files)
     assert labels(IN_FOLDERS, files, **options) == "a:x b:x c:y d:y"
+
+
+def test_a_sheet_for_each_label_is_not_read_by_its_other_column():
+    book = workbook([["a", "Monday"]], [["b 2", "Friday"]], titles=["cat", "dog"])
+    with pytest.raises(InvalidInputError, match=r"the names cat, dog.*--label-column"):
+        dataset(IMAGES, {"l.xlsx": book})
 
 
 def test_label_files_that_disagree_need_a_choice():
