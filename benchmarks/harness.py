@@ -80,10 +80,10 @@ def free_port() -> int:
 
 @contextmanager
 def launch(
-    module: str, *arguments: object, wait: bool = True, under: Sequence[str] = ()
+    module: str, *arguments: object, wait: bool = True, under: Sequence[str] = (), port: int = 0
 ) -> Iterator[Server]:
-    """Runs a server module on a free port of loopback, and stops it afterwards."""
-    port = free_port()
+    """Runs a server module on loopback, by default on a free port, and stops it afterwards."""
+    port = port or free_port()
     command = [*under, sys.executable, "-m", module, *map(str, arguments), "--port", str(port)]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)

@@ -23,6 +23,10 @@ class ConflictError(CoenError):
     """The request is well formed, but the model's state does not allow it."""
 
 
+class RaceError(ConflictError):
+    """Another process changed the model meanwhile. The same call may work now."""
+
+
 class DamagedStoreError(CoenError):
     """A file in the store is missing, or is not what was written."""
 

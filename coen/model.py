@@ -198,6 +198,7 @@ class Model(Owner):
             return holders()
         removed = self.store.remove(holders, self.actor)
         KeptImages(self.store).remove(set(self.store.version(None).dropped_tests))
+        self.store.erase_history()
         return removed
 
     def prune(
@@ -217,6 +218,7 @@ class Model(Owner):
             return chosen()
         removed = self.store.remove(chosen, self.actor)
         KeptImages(self.store).remove()
+        self.store.erase_history()
         return removed
 
     def delete(self) -> None:

@@ -84,6 +84,7 @@ class Owner:
         """Removes the test images for good. Reports keep the scores that they were given."""
         self._check_exists()
         KeptImages(self.store).clear()
+        self.store.erase_history()
 
     def test_score(self, version: int | None = None) -> TestScore:
         """Scores a version on the test set as it is now."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
+from itertools import batched, zip_longest
 
 from torch import Tensor
 
@@ -16,6 +16,10 @@ from coen.data.screening import Distinct, Screening
 from coen.progress import Progress
 from coen.store.examples import Example
 from coen_schema.reading import Reading
+
+_MANY_LABELS = 100
+_IMAGES_A_TURN = 5
+"""One for each fold."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,12 @@ class TaskLoader:
         backbone: Backbone,
         progress: Progress,
         replace: bool = False,
+        model: str = "",
     ) -> None:
         """`held` gives the label of every image that the model holds, by hash."""
         self.replace = replace
+        self.model = model
+        """It tells models apart, also those of one name in different stores."""
         self.progress = progress
         self.backbone = backbone
         """It has the model's own preprocessing."""
@@ -58,9 +65,7 @@ class TaskLoader:
                 self.already_held.append(self._example(item))
             else:
                 by_label[item.label].append(item)
-        # Labels take turns, so that the first images of a large task are a balanced sample.
-        turns = zip_longest(*(by_label[label] for label in sorted(by_label)))
-        self._pending = {item.sha256: item for turn in turns for item in turn if item}
+        self._pending = {item.sha256: item for item in _in_turns(by_label)}
         progress.expect(len(self))
 
     def __len__(self) -> int:
@@ -72,6 +77,11 @@ class TaskLoader:
 
     def decode(self, data: bytes) -> Pixels:
         return self.backbone.decode(data)
+
+    @property
+    def examples(self) -> list[Example]:
+        """All of the task's images, with any that will prove unreadable."""
+        return list(map(self._example, self._screening.distinct))
 
     @property
     def usable(self) -> list[Example]:
@@ -97,3 +107,16 @@ class TaskLoader:
 
     def _example(self, item: Distinct) -> Example:
         return Example(item.file.name, item.sha256, item.label, self._task_id)
+
+
+def _in_turns(by_label: Mapping[str, list[Distinct]]) -> list[Distinct]:
+    """Labels take turns, so that the first images of a large task are a balanced sample.
+
+    Of many labels, the sample has some in depth: with one image of each, none could be held out.
+    """
+    groups, size = [by_label[label] for label in sorted(by_label)], 1
+    if len(groups) > _MANY_LABELS:
+        groups.sort(key=lambda own: (-min(len(own), _IMAGES_A_TURN), own[0].sha256))
+        size = _IMAGES_A_TURN
+    turns = zip_longest(*(batched(own, size, strict=False) for own in groups), fillvalue=())
+    return [item for turn in turns for some in turn for item in some]

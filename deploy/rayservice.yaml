@@ -70,4 +70,5 @@ spec:
                   - {name: weights, mountPath: /weights, readOnly: true}
             volumes:
               - name: weights
+                # It must be ReadOnlyMany, as in weights.yaml.
                 persistentVolumeClaim: {claimName: coen-weights, readOnly: true}

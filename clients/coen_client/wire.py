@@ -20,7 +20,7 @@ class Error(BaseModel):
 
 class Health(BaseModel):
     status: Literal["ok", "degraded"]
-    problem: str | None = Field(description="Why this replica's answers may be stale.")
+    problem: str | None = Field(description="What fails in the background, or makes answers stale.")
     device: str
     engine: str
     backbone: str
@@ -46,7 +46,7 @@ class Classification(BaseModel):
     results: list[Prediction | Error] = Field(description="One for each image, in the order sent.")
     stale: bool = Field(
         default=False,
-        description="The replica could not load the active version, and used the last one it had.",
+        description="The replica could not read the active version or the keys, and used its last.",
     )
     notice: str | None = Field(default=None, description="Why nothing or little is accepted.")
 

@@ -10,14 +10,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import batched
+from itertools import batched, islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from coen.data.archives import ARCHIVE_SUFFIXES, READ_ERRORS, Opener, archive_members
+from coen.data.archives import ARCHIVE_SUFFIXES, READ_ERRORS, Opener, allowance_of, archive_members
 from coen.data.images import starts_as_image
 from coen.data.labels import is_undecoded, normalised, printable
-from coen.data.limits import MAX_DEPTH, MAX_IMAGE_BYTES, bounded_list, check_file_count
+from coen.data.limits import (
+    MAX_DEPTH,
+    MAX_IMAGE_BYTES,
+    MAX_TASK_BYTES,
+    Allowance,
+    bounded_list,
+    check_file_count,
+)
 from coen.data.spool import Spool
 from coen.errors import InvalidInputError, TooLargeError, is_disk_full
 from coen.wording import count
@@ -36,6 +43,7 @@ IMAGE_SUFFIXES = frozenset(
     + [".jfif", ".mpo", ".jxl", ".psd", ".tga", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"]
 )
 _SORTED_AT_ONCE = 50_000
+_READ_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +81,9 @@ class File:
             if stream is None:
                 raise InvalidInputError("This is a link to a folder, not an image.")
             with stream:
-                return stream.read(most)
+                # In steps, since a zip inflates all that one read asks for, past its stated size.
+                chunks = iter(partial(stream.read, min(most, _READ_AT_ONCE)), b"")
+                return b"".join(islice(chunks, -(-most // _READ_AT_ONCE)))
         except READ_ERRORS as error:
             raise InvalidInputError(f"The file cannot be read ({error}).") from None
 
@@ -92,14 +102,14 @@ def open_files(source: Path | IO[bytes], encoding: str | None = None) -> Iterato
         if isinstance(source, Path) and not source.exists():
             raise InvalidInputError(f"{source} does not exist.")
         if isinstance(source, Path) and source.is_dir():
-            members = bounded_list(_folder_members(source))
+            members, allowance = bounded_list(_folder_members(source)), Allowance(MAX_TASK_BYTES)
         else:
             stream = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
-            members = archive_members(stream, stack)
+            members = archive_members(stream, stack, allowance := allowance_of(stream))
         hidden: Counter[str] = Counter()
         files = list(_visible(members, encoding, hidden))
         if not any(file.is_image for file in files):
-            spool = Spool(stack.enter_context(tempfile.TemporaryFile()))
+            spool = Spool(stack.enter_context(tempfile.TemporaryFile()), allowance)
             files = bounded_list(
                 x for file in files for x in _unpacked(file, spool, encoding, hidden)
             )
@@ -174,8 +184,7 @@ def _unpacked(file: File, spool: Spool, encoding: str | None, hidden: Counter[st
             whole = stack.enter_context(tempfile.TemporaryFile())
             if stream := file.opener():
                 shutil.copyfileobj(stack.enter_context(stream), whole)
-            whole.seek(0)
-            for inner in _visible(archive_members(whole, stack), encoding, hidden):
+            for inner in _visible(archive_members(whole, stack, spool.allowance), encoding, hidden):
                 is_wrapped = inner.parts[:-1][:1] == folder[-1:]
                 found.append(File(folder + inner.parts[is_wrapped:], spool.add(inner.read())))
     except (InvalidInputError, *READ_ERRORS) as error:

@@ -24,6 +24,8 @@ _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 
 MAX_PIXELS = 220_000_000
 """Enough for a 200 MP phone's photo. All threads' decoding shares this many."""
+MAX_SIDE = 1_000_000
+"""Resizing takes memory for each pixel of a side, however thin the image is."""
 _DECODING = Budget(MAX_PIXELS)
 
 pillow_heif.register_heif_opener()
@@ -59,7 +61,9 @@ def decode(data: bytes, size: int, steps: Steps | None = None) -> Pixels:
         ) from None
     except Image.DecompressionBombError as error:
         raise TooLargeError(f"The image has too many pixels; scale it down. {error}") from None
-    except InvalidInputError, MemoryError:
+    except MemoryError:
+        raise TooLargeError("The image takes too much memory to decode. Scale it down.") from None
+    except InvalidInputError:
         raise
     except Exception as error:  # The decoders raise many types for a damaged file.
         raise InvalidInputError(f"The image is damaged ({error}). Export it again.") from None
@@ -110,6 +114,8 @@ def _decode(data: bytes, size: int, steps: Steps) -> Pixels:
         is_optional = opened is not None and opened.mode not in ("I", "F")
         image = (as_bytes(samples, is_optional, steps) if samples else None) or opened
         assert image is not None
+        if max(image.size) > MAX_SIDE:
+            raise Image.DecompressionBombError(f"A side is over {MAX_SIDE:,} pixels.")
         # A large JPEG decodes several times faster at reduced scale.
         image.draft(None, (2 * size, 2 * size))
         is_tiff = opened is None or opened.format == "TIFF"

@@ -21,7 +21,7 @@ from coen.data.files import File, local_file
 from coen.data.images import Pixels, upright
 from coen.data.labelled import Dataset
 from coen.data.labels import normalised
-from coen.data.limits import check_file_count
+from coen.data.limits import MAX_TASK_BYTES, Allowance, check_file_count
 from coen.data.spool import Spool
 from coen.errors import InvalidInputError
 
@@ -46,7 +46,7 @@ def open_pairs(pairs: Pairs, decode: Callable[[bytes], Pixels]) -> Iterator[Data
     """Reads the pairs once. Their images wait in a temporary file, and not in memory."""
     classes, labelled, has_numbers = _classes(pairs), [], False
     with tempfile.TemporaryFile() as scratch:
-        spool = Spool(scratch)
+        spool = Spool(scratch, Allowance(MAX_TASK_BYTES))
         for number, pair in enumerate(_items(pairs)):
             check_file_count(number + 1)
             with _naming(f"Item {number}"):

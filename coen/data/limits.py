@@ -1,6 +1,6 @@
 """How large an image and a task may be."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 from coen.errors import TooLargeError
@@ -27,3 +27,27 @@ def check_file_count(files: int) -> None:
 def check_unpacked_size(size: int) -> None:
     if size > MAX_TASK_BYTES:
         raise TooLargeError(f"The archive unpacks to over {MAX_TASK_BYTES >> 30} GiB. Split it.")
+
+
+class Allowance:
+    """What an archive of `packed` bytes may unpack to. Images hardly compress, and zeros do."""
+
+    def __init__(self, packed: int) -> None:
+        self._each, self._all = 32 * 2**20 + 20 * packed, 256 * 2**20 + 100 * packed
+
+    def check(self, sizes: Collection[int]) -> None:
+        self.check_total(sum(sizes))
+        if max(sizes, default=0) > self._each:
+            raise _too_packed()
+
+    def check_total(self, size: int) -> None:
+        check_unpacked_size(size)
+        if size > self._all:
+            raise _too_packed()
+
+
+def _too_packed() -> TooLargeError:
+    return TooLargeError(
+        "The archive unpacks to far more than images do. If it is sound, send it uncompressed, or "
+        "give `coen learn` the folder."
+    )

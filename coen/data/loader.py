@@ -4,12 +4,17 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import batched
 
+from coen.data.budget import Budget
 from coen.data.images import Pixels, decode
 from coen.data.preprocessing import PREPROCESSING, Steps
 from coen.errors import InvalidInputError
+
+_WAITING_BYTES = 256 * 2**20
+"""Of files that are read ahead. A batch of large ones would take gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +40,22 @@ def decode_batches[Item](
 ) -> Iterator[DecodedBatch[Item]]:
     """Decodes each item's bytes to `size` × `size` pixels, and yields them in order."""
 
-    def attempt(file: tuple[Item, bytes]) -> tuple[Item, Pixels | str, Steps]:
-        (item, data), steps = file, Steps(preprocessing)
-        try:
-            return item, decode(data, size, steps), steps
-        except InvalidInputError as error:
-            return item, str(error), steps
+    waiting = Budget(_WAITING_BYTES)
 
-    for results in prefetched(attempt, files, batch_size):
+    def admitted() -> Iterator[tuple[Item, bytes, ExitStack]]:
+        for item, data in files:
+            (share := ExitStack()).enter_context(waiting.take(len(data)))
+            yield item, data, share
+
+    def attempt(file: tuple[Item, bytes, ExitStack]) -> tuple[Item, Pixels | str, Steps]:
+        (item, data, share), steps = file, Steps(preprocessing)
+        with share:
+            try:
+                return item, decode(data, size, steps), steps
+            except InvalidInputError as error:
+                return item, str(error), steps
+
+    for results in prefetched(attempt, admitted(), batch_size):
         batch = DecodedBatch[Item]()
         for item, result, steps in results:
             if isinstance(result, str):

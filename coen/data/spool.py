@@ -6,18 +6,18 @@ from functools import partial
 from typing import IO
 
 from coen.data.archives import Opener
-from coen.data.limits import check_unpacked_size
+from coen.data.limits import Allowance
 
 
 class Spool:
     """Appends contents to one temporary file."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], allowance: Allowance) -> None:
+        self._file, self.allowance = file, allowance
 
     def add(self, data: bytes) -> Opener:
         start = self._file.seek(0, os.SEEK_END)
-        check_unpacked_size(start + len(data))
+        self.allowance.check_total(start + len(data))
         self._file.write(data)
         return partial(self._open, start, len(data))
 

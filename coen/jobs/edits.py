@@ -11,16 +11,17 @@ from coen.errors import ConflictError, NotFoundError
 from coen.jobs.spec import Edit
 from coen.learning.state import ModelState, StoredState
 from coen.store.examples import Example
+from coen.store.records import Lineage, Manifest
 from coen.store.versions import Versions
 from coen.wording import some
 
 
-def edited(state: ModelState, edit: Edit, versions: Versions) -> ModelState:
-    """Returns the state after `edit`."""
+def edited(state: ModelState, edit: Edit, versions: Versions, lineage: Lineage) -> ModelState:
+    """Returns the state after `edit`. `lineage` is that of `state`."""
     for task in edit.drop_tasks:
-        state = _drop_task(state, versions.find_task(task).task, versions)
+        state = _drop_task(state, versions.find_task(task).task, versions, lineage)
     for task in edit.apply_tasks:
-        state = _apply_task(state, versions.find_task(task).version, versions)
+        state = _apply_task(state, versions.find_task(task).version, versions, lineage)
     if edit.drop_images:
         unwanted = find_images(state.bank.examples, edit.drop_images)
         state = state.without(state.bank.among(unwanted))
@@ -58,39 +59,58 @@ def find_images(examples: Sequence[Example], names: Collection[str]) -> list[Exa
     return found
 
 
-def _drop_task(state: ModelState, task: str, versions: Versions) -> ModelState:
+def _drop_task(state: ModelState, task: str, versions: Versions, lineage: Lineage) -> ModelState:
     brought = state.bank.mask(lambda example: example.task == task)
     if not brought.any():
         raise ConflictError(f"The active version holds no image of the task {task}.")
     rest = state.without(brought)
-    # Images that the task only moved belong to an earlier task, and get their old label back.
+    # Images that the task only moved or confirmed go back to what they were in an earlier task.
     try:
         manifest = versions.version(versions.find_task(task).version)
-        if not (manifest.report.relabelled and manifest.parent):
+        if not ((manifest.report.relabelled or manifest.report.already_held) and manifest.parent):
             return rest
-        earlier = StoredState.from_files(versions.files(versions.version(manifest.parent))).state
+        earlier = _as_named_now(versions, versions.version(manifest.parent), state, lineage)
     except NotFoundError:
         return rest  # What they were before has been pruned or purged.
-    return rest.adopting(earlier, earlier.bank.among(state.bank[brought].examples))
+    moved = earlier.bank.among(state.bank[brought].examples)
+    # A label or a task that has been dropped since does not come back.
+    others, now = earlier.bank[~moved].examples, rest.bank.examples
+    labels = {x.label for x in others} - {x.label for x in now}
+    tasks = {x.task for x in others} - {x.task for x in now}
+    is_wanted = earlier.bank.mask(lambda x: x.label not in labels and x.task not in tasks)
+    return rest.adopting(earlier, moved & is_wanted) if (moved & is_wanted).any() else rest
 
 
-def _apply_task(state: ModelState, version: int, versions: Versions) -> ModelState:
+def _as_named_now(
+    versions: Versions, manifest: Manifest, now: ModelState, lineage: Lineage
+) -> ModelState:
+    """Returns another version's state, with the names that its labels have in `now`."""
+    state = StoredState.from_files(versions.files(manifest)).state
+    names = lineage.names_for(manifest.labels, manifest, now.bank.numbered_labels[0])
+    examples = [example._replace(label=names[example.label]) for example in state.bank.examples]
+    return replace(state, bank=replace(state.bank, examples=examples))
+
+
+def _apply_task(
+    state: ModelState, version: int, versions: Versions, lineage: Lineage
+) -> ModelState:
     manifest = versions.version(version)
     if manifest.recipe != versions.version(None).recipe:
         raise ConflictError(f"Version {version} has another recipe, {manifest.recipe!r}.")
-    source = StoredState.from_files(versions.files(manifest)).state
+    source = _as_named_now(versions, manifest, state, lineage)
     brought = source.bank.mask(lambda example: example.task == manifest.task)
     if manifest.report.kind not in ("learn", "correct") or not brought.any():
         raise ConflictError(f"The task that made version {version} brought no images to apply.")
     held = {(example.sha256, example.label) for example in state.bank.examples}
-    missing_images = brought & source.bank.mask(
-        lambda example: (example.sha256, example.label) not in held
-    )
+    is_new = source.bank.mask(lambda example: (example.sha256, example.label) not in held)
+    is_confirmed = source.bank.among(state.bank[state.bank.overridden].examples)
+    missing_images = brought & (is_new | (source.bank.overridden & ~is_confirmed))
     if not missing_images.any():
         raise ConflictError(f"The active version already holds the task of version {version}.")
     state = state.adopting(source, missing_images)
     if manifest.report.replace:
-        labels = set(manifest.report.labels)
+        names = lineage.names_for(manifest.report.labels, manifest, state.bank.numbered_labels[0])
+        labels = set(names.values())
         state = state.replacing([x for x in source.bank.examples if x.label in labels])
     return state
 

@@ -28,7 +28,7 @@ from coen.progress import OnProgress, Progress
 from coen.recipe import FitResult
 from coen.runtime import Runtime
 from coen.store.bundle import read_bundle
-from coen.store.examples import read_dropped, read_examples
+from coen.store.examples import dropped_file, fingerprint, read_dropped, read_examples
 from coen.store.holdings import versions_holding
 from coen.store.owner import read_owner
 from coen.store.records import Draft, Files, Lineage, Manifest, Pointer
@@ -169,7 +169,8 @@ class Job:
         held = {example.sha256: example.label for example in read_examples(self._files or {})}
         with self._dataset(source) as dataset:
             replacing = self._spec.replace
-            task = TaskLoader(task_id, dataset, held, self._backbone, progress, replacing)
+            model = f"{self._versions.storage.location}/{self._versions.prefix}"
+            task = TaskLoader(task_id, dataset, held, self._backbone, progress, replacing, model)
             fit, outcome = self._recipe.learn(self._files, task)
         labels = {example.label for example in task.usable}
         return fit, dict(
@@ -192,7 +193,7 @@ class Job:
         before = StoredState.from_files(self._files)
         tests = live_labels(KeptImages(self._versions).images(), self._parent)
         edit, dropped = split_drops(edit, before.state.bank.examples, tests)
-        after = edited(before.state, edit, self._versions)
+        after = edited(before.state, edit, self._versions, self._lineage)
         if tests:  # A taught image that goes takes its copy in the test set with it.
             gone = {x.sha256 for x in before.state.bank.examples}
             gone -= {x.sha256 for x in after.bank.examples}
@@ -230,6 +231,9 @@ class Job:
         manifest, files = self._bundle(source)
         check_works(self._runtime, manifest, files)
         self._recipe_name = manifest.recipe
+        if dropped := read_dropped(self._files or {}):  # A later purge must still find them.
+            held = set(map(fingerprint, read_examples(files)))
+            files = {**files, **dropped_file((dropped | read_dropped(files)) - held)}
         return FitResult(files, without_changes(manifest.report.assessment)), {
             "transfer": _NO_IMAGES
         }

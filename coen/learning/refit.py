@@ -20,10 +20,11 @@ from coen.heads.moments import PoolMoments
 from coen.heads.overrides import Overrides
 from coen.heads.predictor import PoolPredictor
 from coen.heads.subspace_fitting import unchanged_subspaces, with_large_labels
+from coen.learning import lost_tokens
 from coen.learning.state import ModelState, StoredState
 from coen.progress import Progress
 from coen.recipe import FitResult
-from coen.store.blobs import derive
+from coen.store.blobs import Unchanged, derive
 from coen.store.examples import dropped_file, fingerprint, read_dropped
 from coen.store.records import Files
 from coen_schema.report import Dropped
@@ -51,6 +52,7 @@ def refit(
     parent: StoredState,
     progress: Progress,
     renamed: Mapping[str, str] | None = None,
+    more_files: Mapping[str, bytes] | None = None,
 ) -> FitResult:
     """Fits the heads to `state`, which was derived from `parent`, and cross-validates them."""
     bank, old = state.bank, parent.state.bank
@@ -83,7 +85,13 @@ def refit(
         | parent.stored_bank.files_of(bank)
         | dropped_file(dropped | set(map(fingerprint, gone.examples)))
         | doubts_file(checked)
-        | verdicts_file(held_out),
+        | verdicts_file(held_out)
+        | (
+            {lost_tokens.FILE: Unchanged(lost_tokens.FILE)}
+            if lost_tokens.FILE in parent.files
+            else {}
+        )
+        | dict(more_files or {}),
     )
     _remember(files, _Fitted(moments, fit))
     return FitResult(

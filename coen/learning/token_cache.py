@@ -1,7 +1,11 @@
 """The tokens of recent small tasks, kept so that they can later train one prompt together."""
 
+import threading
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import torch
 from cachetools import FIFOCache
 
@@ -11,10 +15,11 @@ from coen.store.examples import Example
 
 CAPACITY = 640
 PER_LABEL = 80
+_MEMORY_SHARE = 0.2
 
 
 class TokenCache:
-    """Held in RAM and never stored: tokens say far more about an image than its embeddings."""
+    """One model's. It is never stored: tokens say far more about an image than its embeddings."""
 
     def __init__(self, device: torch.device) -> None:
         """Tokens go to `device` only when they are asked for, so that they hold no GPU memory."""
@@ -33,9 +38,38 @@ class TokenCache:
     def __contains__(self, example: Example) -> bool:
         return example.sha256 in self._tokens
 
+    @property
+    def nbytes(self) -> int:
+        return sum(x.nbytes for tokens in list(self._tokens.values()) for x in tokens.patches)
+
     def get(self, examples: list[Example]) -> TokenSet:
         return TokenSet(examples, [self._tokens[x.sha256].to(self._device) for x in examples])
 
     def discard(self, examples: list[Example]) -> None:
         for example in examples:
             self._tokens.pop(example.sha256, None)
+
+
+class TokenCaches:
+    """A cache for each model. Only a lack of memory makes one model's go for another's."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._caches: dict[str, TokenCache] = {}
+        self._lock = threading.Lock()
+
+    def of(self, model: str) -> TokenCache:
+        with self._lock:
+            own = self._caches.pop(model, None) or TokenCache(self._device)
+            while sum(x.nbytes for x in self._caches.values()) > _MEMORY_SHARE * _memory():
+                del self._caches[next(iter(self._caches))]  # The one that was longest unused.
+            self._caches[model] = own
+        return own
+
+
+def _memory() -> int:
+    """The machine's, or a container's limit."""
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

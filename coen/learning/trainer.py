@@ -55,7 +55,10 @@ class TaskTrainer:
     ) -> None:
         self.prompt_encoder, self.settings, self.token_cache = prompt_encoder, settings, token_cache
         self.bank, self.pool, self.progress = bank, pool, progress
-        self.entries = pool.entries if pool else ()
+        # An entry whose images are all being replaced is as good as gone, but for its id.
+        held = set(bank.entries.tolist())
+        self.entries = [entry for entry in (pool.entries if pool else ()) if entry.id in held]
+        self.last_id = int(pool.ids.max()) if pool else UNPROMPTED
         self.trained = {e.id: e.prompt for e in self.entries if e.prompt is not None}
         self.open = set(self.trained) - set(bank.entries[~self._is_cached(bank)].tolist())
         self.generator = torch.Generator().manual_seed(settings.seed + len(bank))
@@ -79,6 +82,16 @@ class TaskTrainer:
         closed = self.bank[torch.isin(self.bank.entries, assigned.embedded.entries)]
         self.token_cache.discard(closed.examples + assigned.embedded.examples)
         return assigned
+
+    def could_have_joined(
+        self, earlier: EmbeddingBank, sample: TokenSet, outcome: Outcome, embedded: EmbeddingBank
+    ) -> Tensor:
+        """Returns a mask of the earlier images that, if cached, could have trained with these."""
+        entries = set(embedded.entries.tolist())
+        for entry_id in {UNPROMPTED, outcome.transfer.matched_entry or UNPROMPTED} - entries:
+            if len(own := earlier.of_entry(entry_id)) and top.key_distance(own, sample) <= 1:
+                entries.add(entry_id)
+        return torch.isin(earlier.entries, torch.tensor(sorted(entries)))
 
     def _assign_small(self, sample: TokenSet) -> Assigned:
         """Joins a near entry, or else the unprompted one, which trains once it has enough."""
@@ -157,7 +170,7 @@ class TaskTrainer:
     def _add_entry(self, sample: TokenSet, start: Tensor, outcome: Outcome) -> Assigned:
         trained_on = _training_mask(sample)
         self.progress.expect(steps := self._steps(sample))
-        entry_id = max(self.trained, default=UNPROMPTED) + 1
+        entry_id = self.last_id = self.last_id + 1
         self.trained[entry_id] = self._train(sample, trained_on, start, steps, "training a prompt")
         self.open.add(entry_id)
         assignment = EntryAssignment(entry_id, self.trained)
@@ -200,7 +213,8 @@ class TaskTrainer:
         """Returns the prompted entry to which the router gives most of the task's probability."""
         if not (self.pool and self.trained):
             return None
-        mass = self.pool.route(sample.queries).entries.sum(0).where(self.pool.ids != UNPROMPTED, -1)
+        is_trained = torch.isin(self.pool.ids, torch.tensor(list(self.trained)))
+        mass = self.pool.route(sample.queries).entries.sum(0).where(is_trained, -1)
         return int(self.pool.ids[mass.argmax()])
 
     def _cache_open_entries(self, sample: TokenSet, assigned: Assigned) -> Assigned:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from coen.data.archives import READ_ERRORS
+from coen.data.limits import Allowance
 from coen.errors import DamagedStoreError, InvalidInputError, TooLargeError
 from coen.store.records import Files, Manifest
 
@@ -25,8 +26,9 @@ def read_bundle(source: Path | IO[bytes]) -> tuple[Manifest, Files]:
         with zipfile.ZipFile(source) as bundle:
             if sum(info.file_size for info in bundle.infolist()) > MAX_BUNDLE_BYTES:
                 raise TooLargeError(f"The file unpacks to over {MAX_BUNDLE_BYTES >> 30} GiB.")
-            manifest = Manifest.from_bytes(bundle.read(_MANIFEST))
-            files = {name: bundle.read(f"files/{name}") for name in manifest.files}
+            Allowance(bundle.start_dir).check([info.file_size for info in bundle.infolist()])
+            manifest = Manifest.from_bytes(_read(bundle, _MANIFEST))
+            files = {name: _read(bundle, f"files/{name}") for name in manifest.files}
         for name, digest in manifest.files.items():
             if hashlib.sha256(files[name]).hexdigest() != digest:
                 raise ValueError(f"{name} fails its checksum")
@@ -35,3 +37,8 @@ def read_bundle(source: Path | IO[bytes]) -> tuple[Manifest, Files]:
             f"This is not a whole version from `coen export` ({error}). Export it again."
         ) from None
     return manifest, files
+
+
+def _read(bundle: zipfile.ZipFile, name: str) -> bytes:
+    with bundle.open(name) as file:  # Without a size, it would inflate past the stated one.
+        return file.read(bundle.getinfo(name).file_size)

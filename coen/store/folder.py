@@ -20,9 +20,12 @@ _RESERVE_STEP = 16 * 2**10
 
 class FolderStorage:
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self.location = root, str(root)
         self._scratch = root / "scratch"
         self._reserve = root / "reserve"
+
+    def check(self) -> None:
+        """A folder swaps under a file lock."""
 
     def read(self, key: str) -> bytes | None:
         try:
@@ -64,6 +67,9 @@ class FolderStorage:
 
     def delete(self, key: str) -> None:
         (self.root / key).unlink(missing_ok=True)
+
+    def erase_history(self, prefix: str) -> None:
+        """A folder keeps none."""
 
     def exclusive(self, name: str) -> FileLock:
         return FileLock(self.root / "locks" / name, poll_interval=0.005)

@@ -1,7 +1,8 @@
 """The JSON records of the store."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import reduce
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
@@ -78,6 +79,8 @@ class Registration(Tag):
     kind: Kind
     saved: Stamp
     removed: Stamp | None = None
+    parent: int | None = None
+    """Set as it is removed, since its manifest then goes."""
 
 
 class Pointer(Tag):
@@ -95,11 +98,29 @@ class Rename(BaseModel):
 
 
 class Lineage(Record):
-    """What the edits of a version and its ancestors mean for the test set."""
+    """The edits of a version and its ancestors, by which a label outlasts its names."""
 
     renames: list[Rename] = Field(default_factory=list)
     dropped_tests: list[str] = Field(default_factory=list)
     """The ids of test images."""
+
+    def names_for(
+        self, labels: Iterable[str], other: Lineage, own: Collection[str]
+    ) -> dict[str, str]:
+        """Returns what another version's `labels` are called in this one, which has `own`."""
+        since = [x.names for x in self.renames if x not in other.renames]
+        apart = [x.names for x in other.renames if x not in self.renames]
+
+        def renamed(label: str, steps: Iterable[Mapping[str, str]]) -> str:
+            return reduce(lambda name, names: names.get(name, name), steps, label)
+
+        # A name that only the other's branch gave is undone first, unless it was a merge's.
+        undoing = [{new: old for old, new in names.items()} for names in reversed(apart)]
+        found = {}
+        for label in labels:
+            names = (renamed(label, since), renamed(label, undoing + since))
+            found[label] = next((name for name in names if name in own), names[0])
+        return found
 
 
 class Draft(Lineage):

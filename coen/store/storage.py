@@ -13,6 +13,11 @@ class Stat(NamedTuple):
 class Storage(Protocol):
     """Keys are `/`-separated. A write is durable on return, and appears whole or not at all."""
 
+    location: str
+
+    def check(self) -> None:
+        """Refuses a store on which `swap` would not be safe."""
+
     def read(self, key: str) -> bytes | None:
         """The contents, or None if there is no such key."""
 
@@ -34,6 +39,9 @@ class Storage(Protocol):
 
     def delete(self, key: str) -> None:
         """Deletes the key, if it exists."""
+
+    def erase_history(self, prefix: str) -> None:
+        """Deletes any earlier contents that the store itself keeps of the keys under `prefix`."""
 
     def exclusive(self, name: str) -> AbstractContextManager[object]:
         """A lock against other threads, processes and machines, for work of a few seconds."""

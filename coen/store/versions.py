@@ -3,8 +3,15 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
+from itertools import pairwise
 
-from coen.errors import ConflictError, DamagedStoreError, InvalidInputError, NotFoundError
+from coen.errors import (
+    ConflictError,
+    DamagedStoreError,
+    InvalidInputError,
+    NotFoundError,
+    RaceError,
+)
 from coen.store.blobs import Blobs, stored_digest
 from coen.store.records import Action, Draft, Manifest, Pointer, Registration, Stamp, Tag
 from coen.store.storage import Storage
@@ -97,7 +104,7 @@ class Versions:
         """Finds the version that a task made, by the task's id or by that version's number."""
         if re.fullmatch(r"[0-9]{1,9}", str(task)):
             return self._registration(int(task))
-        for registration in self.registrations():
+        for registration in reversed(self.registrations()):
             if registration.task == task:
                 return registration
         raise NotFoundError(f"No version of the model {self.model!r} was made by a task {task!r}.")
@@ -128,7 +135,7 @@ class Versions:
             digests = {name: stored_digest(files, name) or written[name] for name in files}
             with self.lock():
                 for registration in self.registrations(after=base.version if base else 0):
-                    if registration.task == draft.task:
+                    if registration.task == draft.task and not registration.removed:
                         return self.manifest(registration)
                 present = self.blobs.digests()  # A prune may have swept some away meanwhile.
                 for name in (name for name, digest in written.items() if digest not in present):
@@ -147,7 +154,10 @@ class Versions:
             if generation == manifest.parent_generation:
                 self._move(seen, self.tag(manifest.version), "activate", actor)
                 return True
-        return any(m.version == manifest.version and m.action == "activate" for m in self.moves())
+        return self.was_activated(manifest.version)
+
+    def was_activated(self, version: int) -> bool:
+        return any(m.version == version and m.action == "activate" for m in self.moves())
 
     def roll_back(
         self, version: int | None, actor: str | None, check: Callable[[Manifest], object]
@@ -155,9 +165,7 @@ class Versions:
         """Activates `version`, or the active one's parent, if it is whole and passes `check`."""
         self.tag(version)  # A model that does not exist gets no lock file.
         with self.lock():
-            version = self.version(None).parent if version is None else version
-            if version is None:
-                raise ConflictError("The active version has no parent. Name a version to go to.")
+            version = self._kept_parent() if version is None else version
             tag = self.tag(version)
             check(manifest := self.manifest(tag))
             for digest in manifest.files.values():
@@ -175,8 +183,11 @@ class Versions:
             registrations = [r for r in registrations if not r.removed]
             self._in_use(besides=removing)  # Raises now, if it would not be able to sweep.
             for old in registrations:
-                new = old.model_copy(update={"removed": Stamp(actor=actor)})
-                self.swap(self._version_key(old.version), old.to_bytes(), new.to_bytes())
+                changes: dict[str, object] = {"removed": Stamp(actor=actor)}
+                with suppress(DamagedStoreError):
+                    changes["parent"] = self.manifest(old).parent
+                key = self._version_key(old.version)
+                self.swap(key, self.storage.read(key), old.model_copy(update=changes).to_bytes())
             self._sweep()
         return [registration.version for registration in registrations]
 
@@ -188,6 +199,31 @@ class Versions:
         for folder in sorted(folders, key=lambda folder: folder == "versions"):
             for name in self.storage.files(f"{self.prefix}/{folder}"):
                 self.storage.delete(f"{self.prefix}/{folder}/{name}")
+        self.erase_history()
+
+    def erase_history(self) -> None:
+        """Call it after a removal, for a bucket that keeps what was deleted or overwritten."""
+        self.storage.erase_history(self.prefix)
+
+    def _kept_parent(self) -> int:
+        if (parent := self.version(None).parent) is None:
+            raise ConflictError("The active version has no parent. Name a version to go to.")
+        ancestor: int | None = parent
+        while ancestor and (registration := self._registration(ancestor)).removed:
+            # Earlier releases did not record it, but a version that went live followed its parent.
+            moves = (
+                a
+                for a, b in pairwise(self.moves())
+                if (b.version, b.action) == (ancestor, "activate")
+            )
+            ancestor = registration.parent or next((move.version for move in moves), None)
+        if ancestor == parent:
+            return parent
+        advice = f"The nearest kept ancestor is version {ancestor}: `coen rollback {ancestor}`."
+        raise NotFoundError(
+            f"Version {parent}, the parent, was pruned or purged. "
+            f"{advice if ancestor else 'No ancestor is kept. Name another version.'}"
+        )
 
     def _register(
         self, draft: Draft, digests: dict[str, str], base: Pointer | None, actor: str | None
@@ -236,7 +272,7 @@ class Versions:
     def swap(self, key: str, expected: bytes | None, data: bytes) -> None:
         # On object storage a lock can expire under a stalled holder, which this then stops.
         if not self.storage.swap(key, expected, data):
-            raise ConflictError("Another process changed the model meanwhile. Try again.")
+            raise RaceError("Another process changed the model meanwhile. Try again.")
 
     def _in_use(self, besides: Collection[int] = ()) -> set[str]:
         digests = set()

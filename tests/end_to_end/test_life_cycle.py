@@ -1,20 +1,28 @@
 """Starting, stopping and killing whole servers."""
 
 import ipaddress
+import json
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
+from huggingface_hub import constants
 
-from benchmarks.harness import as_tar, coen_server, http_client, wait_until
+from benchmarks.harness import as_tar, coen_server, http_client, launch, wait_until
+from benchmarks.s3_server import BUCKET
+from coen.store import open_storage
 from coen_client import Client, ClientError
-from tests.samples import TINY, digits, require
+from coen_serving.tasks.queue import TaskQueue
+from tests.samples import TINY, digits, require, write_folder
 
 pytestmark = pytest.mark.slow
 
@@ -111,6 +119,54 @@ def test_tasks_survive_killed_replicas_a_killed_server_and_a_stopped_one(tmp_pat
         assert client.wait(third).version == 3
         assert [len(version.labels) for version in client.versions().versions] == [3, 6, 10]
     assert not list(tmp_path.glob("models/*/uploads/*"))
+
+
+def test_a_restart_gets_its_port_at_once_and_systemd_s_stop_is_clean(tmp_path):
+    (folder := tmp_path / "folder").mkdir()
+    (folder / "timm.py").write_text(
+        "raise SystemExit('imported from where the server was started')"
+    )
+    options = ("serve", "--backbone", TINY, "--store", tmp_path / "store")
+    in_folder = ("env", f"--chdir={folder}", "PYTHONSAFEPATH=1")  # As the `coen` script runs.
+    with launch("coen_serving", *options, under=in_folder) as server, Client(server.url) as client:
+        client.learn(as_tar(digits("01", 3)))
+        port = int(server.url.rpartition(":")[2])
+        with pytest.raises(OSError, match="in use"):
+            socket.create_server(("127.0.0.1", port), reuse_port=True)
+        processes = server.processes()
+        server.process.kill()  # With a connection open, which then lingers on the port.
+        wait_until(lambda: not survivors(processes))
+
+    with launch("coen_serving", *options, port=port) as server, http_client(server) as http:
+        task = (client := Client(server.url)).submit(as_tar(digits("2345", 60)))
+        wait_until(lambda: client.task(task.id).stage)
+        processes, started, statuses = server.processes(), time.monotonic(), set()
+        for process in [server.process, *processes]:
+            process.terminate()
+        while server.process.poll() is None:
+            with suppress(httpx.TransportError):
+                statuses.add(http.post("/v1/models/default/classify", content=ZERO).status_code)
+            time.sleep(0.02)
+        assert (server.process.returncode, time.monotonic() - started < 30) == (0, True)
+        assert (survivors(processes), statuses - {200}) == ([], {503})
+    put_back = TaskQueue(open_storage(tmp_path / "store")).get("default", task.id)
+    assert (put_back.state, put_back.starts) == ("queued", 0)
+
+
+def test_credentials_in_the_user_s_home_reach_every_process(s3, tmp_path):
+    """A credential process finds its token through HOME, as SSO does."""
+    token = {"Version": 1, "AccessKeyId": "test", "SecretAccessKey": "test-secret"}
+    config = '[default]\ncredential_process = sh -c "cat $HOME/token.json"\n'
+    write_folder(
+        tmp_path, {"token.json": json.dumps(token).encode(), ".aws/config": config.encode()}
+    )
+    unset = ("-u", "AWS_ACCESS_KEY_ID", "-u", "AWS_SECRET_ACCESS_KEY")
+    as_user = ("env", *unset, f"HOME={tmp_path}", f"HF_HOME={constants.HF_HOME}")
+    with (
+        coen_server("--backbone", TINY, store=f"s3://{BUCKET}/home", under=as_user) as server,
+        Client(server.url) as client,
+    ):
+        assert client.learn(as_tar(digits("01", 2))).version == 1
 
 
 def test_a_full_disk_fails_the_task_and_nothing_else(tmp_path):

@@ -48,7 +48,12 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
         with torch.cuda.device(device):
             native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = _cpu_has("avx512_bf16", "amx_bf16")
+        # Apple's chips have Arm's bf16 too, but torch has no oneDNN there to use it.
+        native = _cpu_has("avx512_bf16", "amx_bf16") or (
+            _cpu_has("bf16")
+            and torch.backends.mkldnn.is_available()
+            and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
     if precision == "bfloat16" and not native:
         raise InvalidInputError(f"This {device.type} device has no bfloat16. Use auto or float32.")
     return torch.bfloat16 if native and precision != "float32" else torch.float32

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from coen.data.files import IMAGE_SUFFIXES, File
 from coen.data.labels import normalised, printable
+from coen.data.limits import Allowance
 from coen.errors import InvalidInputError
 from coen.spreadsheet import unquoted
 
@@ -52,7 +54,7 @@ def read_tables(file: File, encoding: str | None, score: Callable[[Rows], float]
         return [Table(file.name, max(_splittings(text), key=score))]
     except UnicodeError:
         raise InvalidInputError("It is in another encoding. Give that as `--encoding`.") from None
-    except (CalamineError, csv.Error, ValueError, RecursionError) as error:
+    except (CalamineError, zipfile.BadZipFile, csv.Error, ValueError, RecursionError) as error:
         raise InvalidInputError(f"It cannot be read as {file.suffix[1:]} ({error}).") from None
 
 
@@ -74,6 +76,10 @@ def _split_at_spaces(line: str) -> list[str]:
 
 
 def _sheets(name: str, data: bytes) -> Iterator[Table]:
+    if zipfile.is_zipfile(io.BytesIO(data)):
+        Allowance(len(data)).check(
+            [x.file_size for x in zipfile.ZipFile(io.BytesIO(data)).infolist()]
+        )
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     has_merges = not name.lower().endswith(".ods")  # Calamine does not read those.
     for sheet_name in book.sheet_names:

@@ -89,7 +89,10 @@ def drop(
 @connected
 def purge(server: Connection, yes: Yes = False) -> None:
     """Remove for good the versions and test images that hold what the active one has dropped."""
-    _remove(server, server.client.purge(dry_run=True), yes, server.client.test_set().dropped)
+    numbers, test_images = server.client.purge(dry_run=True), server.client.test_set().dropped
+    if not (numbers or test_images):
+        server.client.purge()  # An earlier one may have left old objects in a versioned bucket.
+    _remove(server, numbers, yes, test_images)
 
 
 @app.command()

@@ -39,6 +39,8 @@ class AuthMiddleware:
         await (refusal or self._app)(scope, receive, send)
 
     def _check_key(self, scope: Scope) -> JSONResponse | None:
+        if not self._keyring.was_read:
+            return _keys_unread()
         scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
         key = self._keyring.find(secret.strip()) if scheme.lower() == "bearer" else None
         if key is None:
@@ -49,8 +51,16 @@ class AuthMiddleware:
             return JSONResponse({"error": message}, 401, {"WWW-Authenticate": "Bearer"})
         if lack := _missing_right(key, scope["method"], scope["path"]):
             return JSONResponse({"error": f"The key {key.name!r} {lack}. Use another key."}, 403)
+        is_classifying = _FOR_CLASSIFYING.fullmatch(f"{scope['method']} {scope['path']}")
+        if self._keyring.is_outdated and not is_classifying:
+            return _keys_unread()
         scope["coen.key"] = key.model_dump()
         return None
+
+
+def _keys_unread() -> JSONResponse:
+    message = "The server cannot read its keys from the store just now. Try again shortly."
+    return JSONResponse({"error": message}, 503, {"Retry-After": "2"})
 
 
 def key_of(scope: Scope) -> Key | None:

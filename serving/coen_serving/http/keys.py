@@ -2,26 +2,24 @@
 
 import hashlib
 import logging
+import math
 import secrets
-import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from pydantic import BaseModel
 
-from coen.errors import (
-    ConflictError,
-    DamagedStoreError,
-    InvalidInputError,
-    NotFoundError,
-    UnavailableError,
-)
+from coen.background import Attempts
+from coen.errors import ConflictError, DamagedStoreError, InvalidInputError, NotFoundError
 from coen.store.records import Record
 from coen.store.storage import Storage
 from coen.store.versions import model_prefix
 
 REFRESH_SECONDS = 1.0
+TRUSTED_SECONDS = 10.0
+"""Keys that were read longer ago may have been revoked, and can then only classify."""
 _FILE = "keys.json"
 
 Right = Literal["classify", "change"]
@@ -83,8 +81,17 @@ class Keyring:
         self._storage = storage
         self._keys: dict[str, Key] | None = {}
         self._ever_had_keys = False
-        self._refresh()
-        threading.Thread(target=self._watch, daemon=True).start()
+        self.reading = Attempts("Rereading the keys", self._refresh)
+        self.reading.run_once()
+        self.reading.repeat(partial(time.sleep, REFRESH_SECONDS))
+
+    @property
+    def was_read(self) -> bool:
+        return math.isfinite(self.reading.succeeded_at)
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.is_required and time.monotonic() - self.reading.succeeded_at > TRUSTED_SECONDS
 
     @property
     def is_required(self) -> bool:
@@ -94,16 +101,10 @@ class Keyring:
         # Looking up a hash takes no longer for a secret that is nearly right.
         return (self._keys or {}).get(_digest(secret))
 
-    def _watch(self) -> None:
-        while True:
-            time.sleep(REFRESH_SECONDS)
-            self._refresh()
-
     def _refresh(self) -> None:
+        """If it raises, the last known keys stand, so that answering outlasts the store."""
         try:
             keys = read_keys(self._storage)
-        except UnavailableError, OSError:
-            return  # The last known keys stand, so that answering outlasts the store.
         except DamagedStoreError:
             if self._keys != {}:
                 logger.error("The store's %s is damaged, so no key is accepted.", _FILE)

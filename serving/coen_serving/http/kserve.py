@@ -46,6 +46,14 @@ class InferenceRequest(BaseModel):
             raise TooLargeError(f"Send at most {MAX_FILES:,} images a request.")
         if any("classification" in output.parameters for output in self.outputs or ()):
             raise InvalidInputError("There is no classification extension. Ask for `label`.")
+        declared = tensor.parameters.get("binary_data_size")
+        if tensor.data is not None and (declared is not None or binary):
+            raise InvalidInputError("The input has both `data` and binary data. Send one of them.")
+        if tensor.data is None and declared != len(binary):
+            raise InvalidInputError(
+                f"The input needs `data`, or a `binary_data_size` of the {len(binary):,} bytes "
+                "that follow Inference-Header-Content-Length."
+            )
         images = _split(binary, count) if tensor.data is None else _from_base64(tensor.data)
         if len(images) != count:
             raise InvalidInputError(f"The shape says {count} images, but the data does not.")
@@ -89,6 +97,8 @@ def _split(binary: memoryview, count: int) -> list[memoryview]:
             raise InvalidInputError("The binary tensor is cut short.")
         images.append(binary[_LENGTH.size : end])
         binary = binary[end:]
+    if binary and len(images) <= count:
+        raise InvalidInputError("The binary tensor is cut short.")
     return images
 
 

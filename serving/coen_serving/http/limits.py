@@ -1,7 +1,10 @@
-"""Caps on request bodies. Serve queues a body without bound, so they must come before it."""
+"""Caps on the size and time of request bodies. Serve has none, so they must come before it."""
 
+import asyncio
 import re
+import time
 from dataclasses import dataclass
+from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -12,6 +15,11 @@ from coen.data.limits import MAX_IMAGE_BYTES
 MAX_UPLOAD_BYTES = 2**30
 MAX_JSON_BYTES = 16 * 2**20
 MAX_SMALL_BYTES = 2**16
+STALL_SECONDS = 20.0
+MIN_BYTES_A_SECOND = 1000
+"""A slower body uses up the time that it may stall for."""
+_READ_AHEAD_BYTES = 2**20
+_GONE: Message = {"type": "http.disconnect"}
 
 
 @dataclass
@@ -54,26 +62,63 @@ class BodyLimitMiddleware:
         declared = int(Headers(scope=scope).get("content-length", 0))
         if refusal := limit.refusal(declared, declared):
             return await refusal(scope, receive, send)
-        taken, answering = 0, False
+        body, answering = _Body(receive, limit), False
 
-        async def counted() -> Message:
-            nonlocal taken, refusal
-            if not refusal:
-                message = await receive()
-                size = len(message.get("body", b""))
-                if not (refusal := limit.refusal(taken + size, size)):
-                    taken, limit.free = taken + size, limit.free - size
-                    return message
-                if not answering:
-                    await refusal(scope, receive, send)
-            return {"type": "http.disconnect"}
+        async def checked() -> Message:
+            was_refused, message = body.refusal, await body.next()
+            if body.refusal and not (was_refused or answering):
+                await body.refusal(scope, receive, send)
+            return message
 
         async def unless_refused(message: Message) -> None:
             nonlocal answering
-            if answering := answering or not refusal:
+            if answering := answering or not body.refusal:
                 await send(message)
 
+        async def replayed() -> Message:
+            return start.pop() if start else await checked()
+
         try:
-            return await self._app(scope, counted, unless_refused)
+            # A client that stalls early then takes none of a replica's places.
+            data, message = bytearray(), dict[str, Any](more_body=True)
+            while message.get("more_body") and len(data) < _READ_AHEAD_BYTES:
+                message = dict(await checked())
+                data += message.get("body", b"")
+            if message["type"] == "http.disconnect":
+                return None
+            start = [{**message, "body": bytes(data)}]
+            return await self._app(scope, replayed, unless_refused)
         finally:
-            limit.free += taken
+            limit.free += body.taken
+
+
+class _Body:
+    """One request's body. Once it is refused, the client seems to have gone."""
+
+    def __init__(self, receive: Receive, limit: _RouteLimit) -> None:
+        self._receive, self._limit = receive, limit
+        self._patience: float | None = STALL_SECONDS
+        """None once it is whole."""
+        self.taken = 0
+        self.refusal: JSONResponse | None = None
+
+    async def next(self) -> Message:
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self._patience):
+                message = _GONE if self.refusal else await self._receive()
+        except TimeoutError:
+            error = "The request's body stalled. Send it again."
+            self.refusal = JSONResponse({"error": error}, 408, {"Connection": "close"})
+            return _GONE
+        size = len(message.get("body", b""))
+        if refusal := self._limit.refusal(self.taken + size, size):
+            self.refusal = refusal
+            return _GONE
+        self.taken, self._limit.free = self.taken + size, self._limit.free - size
+        if self._patience is not None and message.get("more_body"):
+            earned = size / MIN_BYTES_A_SECOND - (time.monotonic() - started)
+            self._patience = min(self._patience + earned, STALL_SECONDS)
+        else:
+            self._patience = None
+        return message

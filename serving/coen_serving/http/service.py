@@ -1,8 +1,11 @@
 """What one classifier replica holds, for its routes to use."""
 
 import asyncio
+import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from prometheus_client import Metric
@@ -11,16 +14,19 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
+from coen.background import Attempts
 from coen.jobs.spec import JobSpec
+from coen_client import wire
 from coen_serving.config import Config
 from coen_serving.http.keys import Keyring
-from coen_serving.inference.batcher import Batcher
+from coen_serving.inference.batcher import Batcher, Read
 from coen_serving.learning import intake
 from coen_serving.replica import assigned_threads, open_workspace
 from coen_serving.tasks.queue import TaskRecord
 from coen_serving.telemetry.metrics import Metrics
 
 PEER_SECONDS = 5
+LEARNER_SECONDS = 30
 
 
 class Service:
@@ -30,7 +36,7 @@ class Service:
         self.metrics = Metrics()
         threads = config.classifier_threads or assigned_threads()
         self.batcher = Batcher(self.workspace, threads, self.metrics, config.sole_server)
-        self.metrics.degraded.set_function(lambda: bool(self.batcher.versions.problem))
+        self.metrics.degraded.set_function(lambda: bool(self.problem))
         # Apart from the routes' own threads, so that large uploads cannot hold up a rollback.
         self.uploading = ThreadPoolExecutor(4)
         # One at a time, since a dry run decodes every image on the cores that classify.
@@ -39,6 +45,35 @@ class Service:
         self._replica = serve.get_replica_context()
         self._peers: DeploymentHandle[Any] | None = None
         self._waking: asyncio.Task[None] | None = None
+        self._learner_problem: str | None = None
+        self._asking = Attempts("Asking the learner", self._ask_learner)
+        self._asking.repeat(partial(time.sleep, PEER_SECONDS))
+
+    @property
+    def problem(self) -> str | None:
+        """What any of the background loops fails at."""
+        keys = self.keyring.reading.problem
+        if self.keyring.is_outdated:
+            keys = keys or "Rereading the keys takes too long."
+        problems = (
+            self.batcher.versions.problem,
+            keys,
+            self._asking.problem or self._learner_problem,
+        )
+        return " ".join(filter(None, problems)) or None
+
+    async def classify(
+        self,
+        model: str,
+        images: Sequence[Read],
+        top_k: int,
+        version: int | None,
+        labels: list[str] | None = None,
+    ) -> wire.Classification:
+        is_outdated = self.keyring.is_outdated
+        answer = await self.batcher.classify(model, images, top_k, version, labels)
+        answer.stale |= is_outdated
+        return answer
 
     async def submit(
         self, model: str, spec: JobSpec, upload: intake.Upload, actor: str | None
@@ -61,6 +96,14 @@ class Service:
             timeout_s=PEER_SECONDS, return_exceptions=True
         )
         return [family for answer in answers if isinstance(answer, list) for family in answer]
+
+    def _ask_learner(self) -> None:
+        asking: Any = self._learner.problem.remote()
+        try:
+            self._learner_problem = asking.result(timeout_s=LEARNER_SECONDS)
+        except TimeoutError:
+            asking.cancel()
+            raise
 
     async def _wake_learner(self) -> None:
         # Only for speed: a learner that misses this finds the task in the store.

@@ -13,7 +13,7 @@ from ray import serve
 from coen.errors import BusyError, InvalidInputError, UnavailableError
 from coen.inference import Prediction, Request, allowed_labels, predict
 from coen_client import wire
-from coen_serving.inference.version_cache import VersionCache
+from coen_serving.inference.version_cache import LoadedVersion, VersionCache
 from coen_serving.telemetry.metrics import Metrics
 from coen_serving.workspace import Workspace
 
@@ -61,8 +61,8 @@ class Batcher:
         return predict(self._backbone, requests)
 
     @contextmanager
-    def admission(self) -> Iterator[None]:
-        """Counts a request as under way, or refuses it. Enter it before reading the body."""
+    def _admission(self) -> Iterator[None]:
+        """Counts a request as under way, or refuses it. Its body is whole by now."""
         if self._requests >= MAX_CLASSIFY_REQUESTS:
             raise BusyError("The server is busy. Try again shortly.")
         self._requests += 1
@@ -80,7 +80,19 @@ class Batcher:
         version: int | None,
         labels: list[str] | None = None,
     ) -> wire.Classification:
-        tag, _, predictor, backbone, acceptance, stale = await self.versions.resolve(model, version)
+        with self._admission():
+            loaded = await self.versions.resolve(model, version)
+            return await self._classify(model, loaded, images, top_k, labels)
+
+    async def _classify(
+        self,
+        model: str,
+        loaded: LoadedVersion,
+        images: Sequence[Read],
+        top_k: int,
+        labels: list[str] | None,
+    ) -> wire.Classification:
+        tag, _, predictor, backbone, acceptance, stale = loaded
         allowed = allowed_labels(predictor, labels)
         # Two batches at a time keep the backbone fed, and let other requests in between.
         window = asyncio.Semaphore(2 * self._backbone.batch_size)

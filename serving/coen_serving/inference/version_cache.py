@@ -2,13 +2,21 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from coen.backbone import Backbone
-from coen.errors import CoenError, DamagedStoreError, NotFoundError, UnavailableError
+from coen.background import Attempts
+from coen.errors import (
+    ConflictError,
+    DamagedStoreError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+)
 from coen.inference import Predictor
 from coen.store.owner import OwnerRecord, read_owner
 from coen.store.records import Tag
@@ -48,8 +56,18 @@ class VersionCache:
         self._readers = ThreadPoolExecutor(16)
         self._outage = threading.Event()
         self.last: dict[str, LoadedVersion] = {}
-        self._refresh()
-        threading.Thread(target=self._watch, daemon=True).start()
+        # Apart from the readers, or a slow load would hold up pointers and pass for an outage.
+        self._loaders = ThreadPoolExecutor(4)
+        self._loading: dict[tuple[str, int, str, OwnerRecord], Future[LoadedVersion]] = {}
+        self._loading_lock = threading.Lock()
+        self._unloadable: set[str] = set()
+        self._following = Attempts("Following the active versions", self._refresh)
+        self._following.run_once()
+        self._following.repeat(self._pause)
+
+    @property
+    def is_ready(self) -> bool:
+        return math.isfinite(self._following.succeeded_at) and not self._unloadable
 
     @property
     def problem(self) -> str | None:
@@ -57,7 +75,9 @@ class VersionCache:
             return "The store cannot be reached, so answers may come from an old version."
         if any(loaded.stale for loaded in list(self.last.values())):
             return "A model's active version cannot be loaded, so an earlier one answers."
-        return None
+        if self._unloadable:
+            return "A model's active version cannot be loaded."
+        return self._following.problem
 
     async def resolve(self, model: str, version: int | None) -> LoadedVersion:
         """Returns the version that a request is to use throughout."""
@@ -75,8 +95,8 @@ class VersionCache:
                 loop.run_in_executor(self._readers, read_owner, store),
             )
             tag, owner = await asyncio.wait_for(reading, POINTER_SECONDS if fallback else None)
-            loaded = self._cached(model, tag, owner) or await loop.run_in_executor(
-                self._readers, self._load, store, tag, owner
+            loaded = self._cached(model, tag, owner) or await asyncio.shield(
+                asyncio.wrap_future(self._shared_load(store, tag, owner))
             )
         except (DamagedStoreError, UnavailableError, OSError) as error:
             self._record_failure(model, error)
@@ -92,6 +112,14 @@ class VersionCache:
         is_same = last and (last.tag.manifest_sha256, last.owner) == (tag.manifest_sha256, owner)
         return last._replace(tag=tag, stale=False) if last and is_same else None
 
+    def _shared_load(self, store: Versions, tag: Tag, owner: OwnerRecord) -> Future[LoadedVersion]:
+        key = (store.model, tag.version, tag.manifest_sha256, owner)
+        with self._loading_lock:
+            if not (future := self._loading.get(key)):
+                future = self._loading[key] = self._loaders.submit(self._load, store, tag, owner)
+                future.add_done_callback(lambda _: self._loading.pop(key))
+        return future
+
     def _load(self, store: Versions, tag: Tag, owner: OwnerRecord) -> LoadedVersion:
         runtime = self._workspace.runtime
         loaded = runtime.load_with_backbone(store, tag)
@@ -99,38 +127,44 @@ class VersionCache:
 
     def _record_failure(self, model: str | None, error: Exception) -> None:
         if model is None or isinstance(error, UnavailableError | TimeoutError):
-            if not self._outage.is_set():
-                logger.warning("The store cannot be reached: %r", error)
             self._outage.set()
         elif (last := self.last.get(model)) and not last.stale:
             logger.warning("The model %s keeps version %d: %s", model, last.tag.version, error)
             self.last[model] = last._replace(stale=True)
 
-    def _watch(self) -> None:
-        while True:
-            if self._outage.wait(WATCH_SECONDS):
-                time.sleep(RETRY_SECONDS)
-            self._refresh()
+    def _pause(self) -> None:
+        if self._outage.wait(WATCH_SECONDS):
+            time.sleep(RETRY_SECONDS)
 
     def _refresh(self) -> None:
+        failures: dict[str, Exception] = {}
         try:
             names = model_names(self._workspace.storage)
-            for model in {*list(self.last), *names[:PRELOADED_MODELS]}:
-                self._follow(model)
-            self._outage.clear()
         except (UnavailableError, OSError) as error:
             self._record_failure(None, error)
+            raise
+        for model in {*list(self.last), *names[:PRELOADED_MODELS]}:
+            try:
+                self._follow(model)
+            except UnavailableError as error:
+                self._record_failure(None, error)
+                raise
+            except Exception as error:  # One model must not keep the others from being followed.
+                if model not in self._unloadable | self.last.keys():
+                    logger.warning("The model %s cannot be loaded: %s", model, error)
+                failures[model] = error
+                self._record_failure(model, error)
+        self._unloadable = failures.keys() - self.last.keys()
+        self._outage.clear()
 
     def _follow(self, model: str) -> None:
         store = Versions(self._workspace.storage, model)
         try:
             tag, owner = store.active(), read_owner(store)
-            self.last[model] = self._cached(model, tag, owner) or self._load(store, tag, owner)
+            self.last[model] = (
+                self._cached(model, tag, owner) or self._shared_load(store, tag, owner).result()
+            )
         except NotFoundError:
             self.last.pop(model, None)
-        except (DamagedStoreError, OSError) as error:
-            self._record_failure(model, error)
-        except UnavailableError:
-            raise
-        except CoenError:
-            pass  # Another backbone's model. Its requests are told so.
+        except ConflictError, InvalidInputError:
+            pass  # Another backbone's or recipe's model. Its requests are told so.

@@ -1,6 +1,8 @@
 """Putting the application on a Ray cluster that is already running."""
 
 import logging
+import tempfile
+from contextlib import chdir
 from dataclasses import dataclass
 
 import ray
@@ -28,13 +30,16 @@ class Sizing:
 
 def deploy(cluster: str, config: Config, address: Address, sizing: Sizing) -> None:
     """Returns once the application answers. It stays on the cluster."""
-    address.check_keys(open_storage(config.store))
+    address.check_keys(storage := open_storage(config.store))
+    storage.check()
     if sizing.max_replicas < sizing.replicas:
         raise InvalidInputError("--max-replicas cannot be below --replicas.")
     try:
         # A Serve that this call starts hands these variables down to its proxies.
         environment = {"env_vars": proxy.environment(config.store)}
-        ray.init(cluster, runtime_env=environment, logging_level=logging.ERROR)
+        # Ray would have the replicas import from the folder that it is called in.
+        with tempfile.TemporaryDirectory() as empty, chdir(empty):
+            ray.init(cluster, runtime_env=environment, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise UnavailableError(f"No Ray cluster answers at {cluster} ({error}).") from None
     scaling = {

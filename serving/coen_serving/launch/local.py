@@ -27,6 +27,7 @@ def running_server(config: Config, address: Address, replicas: int) -> Iterator[
     """Yields once the server can answer. Bad settings are refused before Ray starts."""
     storage = open_storage(config.store)
     address.check_keys(storage)
+    storage.check()
     device = choose_device(config.device)
     _check_port(address)
     weights = (config.weights or fetch_weights(config.backbone)).absolute()

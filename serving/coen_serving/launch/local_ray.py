@@ -3,6 +3,7 @@
 Ray reads most of its settings as it is imported, so nothing may import it before `local_ray`.
 """
 
+import atexit
 import logging
 import os
 import secrets
@@ -10,15 +11,18 @@ import signal
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
 import psutil
 
+from coen_serving.proxy import HOME_VARIABLE
 from coen_serving.telemetry.logs import logging_config
 
+STOP_SECONDS = 22
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _SAFETY = {
@@ -27,8 +31,8 @@ _SAFETY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # Each replica opens one gRPC port on all interfaces, and only the token guards it.
     "RAY_AUTH_MODE": "token",
-    # Otherwise a second server could share the port, and get half of the requests.
-    "SERVE_SOCKET_REUSE_PORT_ENABLED": "0",
+    # The proxy turns this into SO_REUSEADDR alone.
+    "SERVE_SOCKET_REUSE_PORT_ENABLED": "1",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 TUNING = {
@@ -66,24 +70,26 @@ def local_ray(host: str, port: int, variables: Mapping[str, str]) -> Iterator[di
         # Packages installed for the user are found through the home too.
         os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
         os.environ.update({**TUNING, **os.environ, **_SAFETY, **variables})
-        # The proxy reads the keys from the store, so on S3 it needs the user's credentials.
-        os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", f"{home}/.aws/credentials")
-        os.environ.setdefault("AWS_CONFIG_FILE", f"{home}/.aws/config")
-        os.environ.update(HOME=tmp, RAY_AUTH_TOKEN=secrets.token_hex(32))
+        os.environ.update(
+            {"HOME": tmp, HOME_VARIABLE: home, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        )
         _on_stop_signals(signal.default_int_handler)
         import ray
         from ray import serve
 
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.WARNING)
         try:
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                object_store_memory=512 * 2**20,
-                logging_level=logging.ERROR,
-                _temp_dir=tmp,
-            )
-            _on_stop_signals(signal.default_int_handler)  # Ray has just replaced SIGTERM's.
+            # Ray would have its workers import from the folder that it is started in.
+            with chdir(tmp), _stop_signals_blocked():
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    object_store_memory=512 * 2**20,
+                    logging_level=logging.ERROR,
+                    _temp_dir=tmp,
+                )
+                _on_stop_signals(signal.default_int_handler)  # Ray has just replaced SIGTERM's.
+            os.environ["HOME"] = home
             serve.start(
                 http_options={"host": host, "port": port}, logging_config=logging_config(False)
             )
@@ -91,14 +97,36 @@ def local_ray(host: str, port: int, variables: Mapping[str, str]) -> Iterator[di
         finally:
             _on_stop_signals(signal.SIG_IGN)
             started = psutil.Process().children(recursive=True)
-            try:
-                # This lets requests drain and the learner put its task back.
-                for application in serve.status().applications if ray.is_initialized() else ():
-                    serve.delete(application)
-                ray.shutdown()
-            finally:
-                _kill(started + psutil.Process().children(recursive=True))
-                os.environ["HOME"] = home
+            # With a dead Ray, each of its calls would wait a minute.
+            (stopping := threading.Thread(target=_stop, daemon=True)).start()
+            stopping.join(STOP_SECONDS)
+            _kill(started + psutil.Process().children(recursive=True))
+            os.environ["HOME"] = home
+            if stopping.is_alive():
+                atexit.register(os._exit, 1)  # It runs before Ray's handler, which would wait too.
+
+
+def _stop() -> None:
+    """Lets requests drain, and the learner put its task back."""
+    import ray
+    from ray import serve
+
+    for application in serve.status().applications if ray.is_initialized() else ():
+        serve.delete(application)
+    ray.shutdown()
+
+
+@contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """Processes that start inside stay deaf to them, and are stopped in order by this one.
+
+    systemd signals every process at once. Ray's would die under the requests and the task.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _on_stop_signals(handler: Callable[[int, FrameType | None], object] | int) -> None:

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import threading
+from contextlib import suppress
 
 import torch
 
 from coen.backbone.engine.device import check_device
+from coen.errors import UnavailableError
 from coen_serving.config import Config
 from coen_serving.learning.worker import LEASE_KEY, Worker
 from coen_serving.replica import assigned_threads, open_workspace
@@ -18,6 +20,8 @@ NICENESS = 5
 class Learner:
     def __init__(self, config: Config) -> None:
         workspace = open_workspace(config)
+        with suppress(UnavailableError):  # A learner may be replaced during an outage.
+            workspace.storage.check()
         if config.sole_server:
             workspace.storage.delete(LEASE_KEY)
         self._worker, self._device = Worker(workspace), workspace.backbone.device
@@ -27,6 +31,9 @@ class Learner:
 
     async def wake(self) -> None:
         self._worker.wake()
+
+    async def problem(self) -> str | None:
+        return self._worker.problem
 
     async def check_health(self) -> None:
         check_device(self._device)

@@ -6,15 +6,24 @@ import time
 import uuid
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import torch
 
 from coen.backbone.engine.device import check_device
-from coen.errors import CoenError, NotFoundError, UnavailableError, is_disk_full
+from coen.background import Attempts
+from coen.errors import (
+    CoenError,
+    DamagedStoreError,
+    NotFoundError,
+    RaceError,
+    UnavailableError,
+    is_disk_full,
+)
 from coen.model import Model
 from coen.progress import OnProgress
 from coen.store.lease import Lease
-from coen.store.records import Manifest
+from coen.store.records import Registration
 from coen_client.wire import TaskState
 from coen_serving.tasks.queue import SAVING, TaskRecord
 from coen_serving.workspace import Workspace
@@ -26,12 +35,24 @@ MAX_STARTS = 3
 PROGRESS_SECONDS = 0.5
 POLL_SECONDS = 1.0
 SWEEP_SECONDS = 3600
+MAX_WAIT_SECONDS = 60
+"""A task that the store fails is tried again after a second, and then ever less often."""
 
 logger = logging.getLogger("ray.serve")
 
 
 class _InterruptedError(Exception):
     """Unwinds a task that was cancelled, or whose learner is stopping or has lost the lease."""
+
+
+class _Setback(NamedTuple):
+    """Why a task waits, and until when."""
+
+    task: str
+    seconds: float
+    until: float
+    removed: list[int]
+    """The versions that had been removed by then."""
 
 
 class Worker:
@@ -44,6 +65,15 @@ class Worker:
         self._id = uuid.uuid4().hex
         self._woken = threading.Event()
         self._stopping = False
+        self._sweep_at = 0.0
+        self._setbacks: dict[str, _Setback] = {}
+        """By model. Its later tasks wait too, and other models' go on."""
+        self._attempts = Attempts("Learning", self._step)
+
+    @property
+    def problem(self) -> str | None:
+        waits = "A task waits, since the store failed it. The task's stage says why."
+        return self._attempts.problem or (waits if self._setbacks else None)
 
     def wake(self) -> None:
         """Makes the loop look at the queue now, and not at its next poll."""
@@ -55,30 +85,31 @@ class Worker:
         self._woken.set()
 
     def run(self) -> None:
-        sweep_at, trouble = 0.0, None
         while not self._stopping:
             self._woken.clear()
-            try:
-                self._drain_queue()
-                if time.monotonic() > sweep_at:
-                    self._queue.sweep()
-                    sweep_at = time.monotonic() + SWEEP_SECONDS
-                trouble = None
-            except (CoenError, OSError) as error:
-                if trouble is None:
-                    logger.warning("Learning waits for the store: %s", error)
-                trouble = error
+            self._attempts.run_once()
+            # A broken GPU is no task's fault: this learner ends, and the next one retries.
+            check_device(self._workspace.backbone.device)
             self._woken.wait(POLL_SECONDS)
 
-    def _drain_queue(self) -> None:
-        if not self._queue.marked():
-            return
-        with self._lease.attempt():
-            while self._may_work and (tasks := self._queue.marked()):
-                if tasks[0].finished:
-                    self._queue.clean_up(tasks[0])
-                else:
-                    self._work_on(tasks[0])
+    def _step(self) -> None:
+        if self._due():
+            with self._lease.attempt():
+                while self._may_work and (tasks := self._due()):
+                    if tasks[0].finished:
+                        self._queue.clean_up(tasks[0])
+                    else:
+                        self._work_on(tasks[0])
+        if time.monotonic() > self._sweep_at:
+            self._queue.sweep()
+            self._sweep_at = time.monotonic() + SWEEP_SECONDS
+
+    def _due(self) -> list[TaskRecord]:
+        tasks, now = self._queue.marked(), time.monotonic()
+        unfinished = {task.id for task in tasks if not task.finished}
+        self._setbacks = {model: x for model, x in self._setbacks.items() if x.task in unfinished}
+        waiting = {model for model, x in self._setbacks.items() if x.until > now}
+        return [task for task in tasks if task.model not in waiting]
 
     @property
     def _may_work(self) -> bool:
@@ -88,48 +119,76 @@ class Worker:
         try:
             try:
                 self._carry_out(task)
-            except _InterruptedError, UnavailableError:
+            except _InterruptedError:
                 raise
             except Exception as error:
-                # A broken GPU is not the task's fault: this learner ends, and the next one retries.
                 check_device(self._workspace.backbone.device)
-                self._end(task, "failed", error=_explain(task, error))
+                if not self._wait_if_blameless(task, error):
+                    self._end(task, "failed", error=_explain(task, error))
         except _InterruptedError:
             self._put_back(task)
         if self._workspace.backbone.device.type == "cuda":
             torch.cuda.empty_cache()  # The GPU may be shared with classifier replicas.
 
+    def _wait_if_blameless(self, task: TaskRecord, error: Exception) -> bool:
+        """Puts the task back, with its upload, if the store or a removal failed it."""
+        last = self._setbacks.get(task.model) or _Setback(task.id, 0.5, 0, [])
+        is_the_store = isinstance(error, UnavailableError | DamagedStoreError | RaceError | OSError)
+        if is_disk_full(error) or not (is_the_store or isinstance(error, NotFoundError)):
+            return False
+        removed = last.removed
+        if not is_the_store:
+            # What it missed may be its parent, pruned meanwhile. Then a second try finds another.
+            registrations = self._workspace.model(task.model).store.registrations()
+            if (removed := [x.version for x in registrations if x.removed]) == last.removed:
+                return False
+        seconds = min(2 * last.seconds, MAX_WAIT_SECONDS)
+        self._setbacks[task.model] = _Setback(task.id, seconds, time.monotonic() + seconds, removed)
+        self._put_back(task, f"waiting to try again: {error}" if is_the_store else None)
+        return True
+
     def _carry_out(self, task: TaskRecord) -> None:
         task = self._claim(task)
         model = self._workspace.model(task.model, task.accepted.actor)
-        manifest = _saved_version(model, task) if task.stage == SAVING else None
-        if manifest is None:
-            if task.starts > MAX_STARTS:
-                raise CoenError(
-                    f"The learner died {MAX_STARTS} times on this task, perhaps for lack of "
-                    "memory. Split it into smaller tasks."
-                )
-            self._update(task, stage=None)
-            if task.spec.kind == "test-set":
-                return self._add_test_images(model, task)
+        if not (task.version or task.test_set):
+            is_test_set = task.spec.kind == "test-set"
+            result = self._add_test_images(model, task) if is_test_set else self._learn(model, task)
+            self._update(task, **result)  # Before its upload goes, so that it is never redone.
+        self._end(task, "succeeded", progress=1)
+
+    def _learn(self, model: Model, task: TaskRecord) -> dict[str, object]:
+        saved = _saved_version(model, task) if task.stage == SAVING else None
+        if saved and saved.removed and model.store.was_activated(saved.version):
+            return {"version": saved.version, "activated": True}
+        if saved and not saved.removed:
+            manifest = model.store.manifest(saved)
+        else:
+            self._begin(task)
             job, uploads = model.job(task.spec), self._queue.uploads(task.model)
             with uploads.open(task.upload) if task.upload else nullcontext() as source:
                 candidate = job.run(source, task.id, self._progress_of(task))
             self._update(task, stage=SAVING)
             manifest = model.save(candidate)
         self._update(task)
-        activated = model.activate(manifest).activated
-        self._end(task, "succeeded", progress=1, version=manifest.version, activated=activated)
-        return None
+        return {"version": manifest.version, "activated": model.activate(manifest).activated}
 
-    def _add_test_images(self, model: Model, task: TaskRecord) -> None:
+    def _begin(self, task: TaskRecord) -> None:
+        if task.starts > MAX_STARTS:
+            raise CoenError(
+                f"The learner died {MAX_STARTS} times on this task, perhaps for lack of memory. "
+                "Split it into smaller tasks."
+            )
+        self._update(task, stage=None)
+
+    def _add_test_images(self, model: Model, task: TaskRecord) -> dict[str, object]:
         """Doing it twice does no harm: the second time, the set already holds the images."""
+        self._begin(task)
         with self._queue.uploads(task.model).open(task.upload) as source:
             save = model.prepare_test_images(
                 source, task.spec.reading, task.id, self._progress_of(task)
             )
         self._update(task, stage=SAVING)
-        self._end(task, "succeeded", progress=1, test_set=save())
+        return {"test_set": save()}
 
     def _claim(self, task: TaskRecord) -> TaskRecord:
         def claimed(task: TaskRecord) -> TaskRecord:
@@ -163,7 +222,7 @@ class Worker:
 
     def _run_a_short_task(self) -> None:
         # The long task is the next of its own model, so no task of that model can pass it.
-        next_of_each = {task.model: task for task in reversed(self._queue.unfinished())}
+        next_of_each = {task.model: task for task in reversed(self._due()) if not task.finished}
         # One that a learner died on runs alone, so that it cannot take the long one with it.
         short = [task for task in next_of_each.values() if _is_short(task) and not task.starts]
         if short:
@@ -188,9 +247,9 @@ class Worker:
         )
         self._queue.clean_up(ended)
 
-    def _put_back(self, task: TaskRecord) -> None:
+    def _put_back(self, task: TaskRecord, why: str | None = None) -> None:
         def queued(task: TaskRecord) -> TaskRecord:
-            stage = SAVING if self._own(task).stage == SAVING else None
+            stage = SAVING if self._own(task).stage == SAVING else why
             return task.changed(
                 state="queued", stage=stage, progress=0, learner=None, starts=task.starts - 1
             )
@@ -203,10 +262,10 @@ def _is_short(task: TaskRecord) -> bool:
     return task.files is not None and task.files <= SHORT_TASK_FILES
 
 
-def _saved_version(model: Model, task: TaskRecord) -> Manifest | None:
+def _saved_version(model: Model, task: TaskRecord) -> Registration | None:
     """Returns the version that a learner saved for this task before it died, if one did."""
     try:
-        return model.store.manifest(model.store.find_task(task.id))
+        return model.store.find_task(task.id)
     except NotFoundError:
         return None
 

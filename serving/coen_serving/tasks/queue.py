@@ -84,7 +84,8 @@ class TaskQueue:
             self.check_room()
             self.uploads(task.model).size(task.upload)  # A task that ended may have shared parts.
             self._storage.write(_mark_key(task.model, task.id), b"")
-            self._storage.write(_task_key(task.model, task.id), task.to_bytes())
+            # Conditional, so that a first try which arrives late cannot undo the task's progress.
+            self._storage.swap(_task_key(task.model, task.id), None, task.to_bytes())
 
     def get(self, model: str, task_id: str) -> TaskRecord:
         return TaskRecord.from_bytes(self._read(model, task_id))

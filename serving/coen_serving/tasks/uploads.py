@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import re
 import time
 import uuid
@@ -66,6 +67,11 @@ class Uploads:
     def delete(self, names: Collection[str]) -> None:
         for name in names:
             self._storage.delete(f"{self._prefix}/{name}")
+        try:
+            if names:
+                self._storage.erase_history(self._prefix)
+        except ConflictError as error:  # It must not stop the queue. A purge fails with it.
+            logging.getLogger("ray.serve").warning("%s", error)
 
     def abandoned(self, whole_too: bool) -> set[str]:
         """Returns the expired uploads and, with `whole_too`, those that nobody can resume."""

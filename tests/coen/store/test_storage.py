@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from coen.errors import UnavailableError
 from coen.store.lease import Lease
 
 
@@ -60,3 +61,19 @@ def test_a_lease_lasts_while_it_is_renewed_and_no_longer(storage):
     storage.write("lease", b"a holder that died")
     assert not wins_within(1)
     assert wins_within(10)
+
+
+def test_a_lease_outlasts_an_odd_error_and_a_write_whose_answer_was_lost(storage):
+    class Flaky:
+        errors = iter([None, UnavailableError("no answer"), ValueError("not translated")])
+        read = staticmethod(storage.read)
+
+        def swap(self, *arguments):
+            won = storage.swap(*arguments)
+            if error := next(self.errors, None):
+                raise error
+            return won
+
+    with (lease := Lease(Flaky(), "lease", seconds=2)).attempt():
+        time.sleep(2.5)
+        assert lease.is_held

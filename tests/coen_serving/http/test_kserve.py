@@ -1,6 +1,8 @@
 """The Open Inference Protocol, with Triton's own client."""
 
 import base64
+import json
+import struct
 
 import numpy as np
 import pytest
@@ -54,3 +56,20 @@ def test_a_version_can_be_named_and_a_bad_image_is(remote, taught):
     assert result.as_numpy("label").tolist() == [b"0", b"0", b"1", b"1"]
     with pytest.raises(InferenceServerException, match="Image 1: Not an image"):
         remote.infer(taught.model, [tensor([IMAGES[0], b"junk"])])
+
+
+@pytest.mark.parametrize(
+    ("declared", "after", "cause"),
+    [(-1, b"", "binary_data_size"), (None, b"", "binary_data_size"), (2, b"xy", "cut short")],
+)
+def test_binary_data_must_have_its_stated_size(http, taught, declared, after, cause):
+    binary = struct.pack("<I", len(IMAGES[0])) + IMAGES[0]
+    parameters = {"binary_data_size": len(binary) + declared} if declared else {}
+    image = {"name": "image", "datatype": "BYTES", "shape": [1], "parameters": parameters}
+    header = json.dumps({"inputs": [image]}).encode()
+    response = http.post(
+        f"/v2/models/{taught.model}/infer",
+        content=header + binary + after,
+        headers={"Inference-Header-Content-Length": str(len(header))},
+    )
+    assert (response.status_code, cause in response.json()["error"]) == (400, True)

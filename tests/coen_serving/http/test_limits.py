@@ -2,15 +2,17 @@
 
 import asyncio
 import socket
+import time
 
 import httpx
 import pytest
+from PIL import Image
 
 from benchmarks.harness import as_tar
 from coen.data.limits import MAX_IMAGE_BYTES
 from coen_client import ClientError, packing
 from coen_serving.http.limits import MAX_UPLOAD_BYTES, BodyLimitMiddleware
-from tests.samples import as_files, digits, write_folder
+from tests.samples import as_files, digits, encode, write_folder
 
 MEGABYTE = bytes(2**20)
 EDITS = "/v1/models/m/edits"
@@ -69,21 +71,47 @@ def test_bodies_share_an_allowance_that_comes_back():
     asyncio.run(scenario())
 
 
-def test_overload_is_refused_and_rollback_still_answers(http, taught):
-    base = f"/v1/models/{taught.model}"
-    head = f"POST {base}/classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nx"
-    waiting = [socket.create_connection(("127.0.0.1", http.base_url.port)) for _ in range(260)]
-    try:
-        for connection in waiting:
-            connection.sendall(head.encode())
-        answers = (http.post(f"{base}/classify", content=b"x") for _ in range(500))
-        assert next(a for a in answers if a.status_code == 429).headers["retry-after"]
-        assert taught.rollback(1) == 1
-    finally:
-        for connection in waiting:
-            connection.close()
-    answers = (http.post(f"{base}/classify", content=b"x") for _ in range(500))
-    assert any(answer.status_code == 400 for answer in answers)
+def test_overload_is_refused_and_rollback_still_answers(server, taught):
+    image = digits("0", 1)[0].data
+
+    async def flood():
+        limits = httpx.Limits(max_connections=None)
+        async with httpx.AsyncClient(limits=limits, timeout=300, trust_env=False) as http:
+            url = f"{server.url}/v1/models/{taught.model}/classify"
+            requests = [asyncio.create_task(http.post(url, content=image)) for _ in range(600)]
+            for finished in asyncio.as_completed(requests):
+                if (answer := await finished).status_code == 429:
+                    break
+            assert await asyncio.to_thread(taught.rollback, 1) == 1
+            return answer, await asyncio.gather(*requests)
+
+    refused, answers = asyncio.run(flood())
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "2")
+    assert {answer.status_code for answer in answers} == {200, 429}
+
+
+@pytest.mark.slow
+def test_clients_that_stall_block_nobody_and_time_out_quietly(server, http, taught):
+    log, stalled = server.log.read_text(), []
+    for route, sent in [("classify", 1)] * 256 + [("classify", 2**21), ("tasks", 2**21)] * 4:
+        head = f"POST /v1/models/{taught.model}/{route} HTTP/1.1\r\nHost: localhost\r\n"
+        stalled.append(socket.create_connection(("127.0.0.1", http.base_url.port), timeout=60))
+        stalled[-1].sendall(f"{head}Content-Length: {2**22}\r\n\r\n".encode() + bytes(sent))
+    assert taught.classify(digits("0", 1)[0].data).version == 1
+    for connection in stalled[::2]:
+        connection.close()
+    for connection in stalled[1::2]:
+        with connection:
+            assert connection.recv(4096).startswith(b"HTTP/1.1 408")
+    time.sleep(1)
+    assert server.log.read_text() == log
+
+
+def test_an_image_too_long_to_resize_is_refused_alone(taught):
+    long, good = taught.classify(
+        [encode(Image.new("1", (68_000_000, 1))), digits("0", 1)[0].data]
+    ).results
+    assert ("A side is over" in long.error, good.label) == (True, "0")
 
 
 def test_a_large_task_goes_in_parts_and_resumes(client, tmp_path, served_store, monkeypatch):

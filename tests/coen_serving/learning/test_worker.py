@@ -1,5 +1,6 @@
 """The journal and the learner's loop, on a folder and on S3."""
 
+import errno
 import io
 import random
 import threading
@@ -12,10 +13,11 @@ import pytest
 import torch
 
 from benchmarks.harness import as_tar, wait_until
-from coen.errors import BusyError, ConflictError, UnavailableError
+from coen.errors import BusyError, ConflictError, DamagedStoreError, UnavailableError
 from coen.jobs.spec import JobSpec
 from coen.store import open_storage
 from coen.store.lease import Lease
+from coen.store.versions import Versions
 from coen_serving.learning import worker
 from coen_serving.learning.intake import accept
 from coen_serving.learning.worker import LEASE_KEY, MAX_STARTS
@@ -76,6 +78,60 @@ def test_a_broken_gpu_ends_the_learner_and_not_the_task(local, backbone, monkeyp
         worker.Worker(local).run()
     drain_queue(local)
     assert local.queue.get("m", task).version == 1
+
+
+@pytest.mark.parametrize("moment", ["encode", "activate"])
+def test_a_task_outlives_a_prune_of_its_parent_or_its_own_version(
+    local, backbone, monkeypatch, moment
+):
+    submit(local, "0"), submit(local, "1")
+    drain_queue(local)
+    model, target = local.model("m"), type(backbone) if moment == "encode" else Versions
+
+    def pruning(*arguments):
+        monkeypatch.undo()
+        model.rollback(1 if moment == "encode" else 2)
+        model.prune(keep=0)
+        return getattr(target, moment)(*arguments)
+
+    monkeypatch.setattr(target, moment, pruning)
+    task = submit(local, "2")
+    drain_queue(local)
+    assert (local.queue.get("m", task).error, local.queue.get("m", task).activated) == (None, True)
+    assert "2" in model.store.version(None).labels
+
+
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "I/O error"), DamagedStoreError("damaged")])
+def test_a_task_that_the_store_fails_waits_with_its_upload_and_others_pass(
+    local, monkeypatch, error
+):
+    real_open = local.storage.open
+
+    def failing(key):
+        if key.startswith("models/m/"):
+            raise error
+        return real_open(key)
+
+    task = submit(local)
+    other = accept(local, "other", JobSpec(), io.BytesIO(as_tar(digits("01", 2))), None).id
+    monkeypatch.setattr(local.storage, "open", failing)
+    with working(local) as learner:
+        wait_until(lambda: local.queue.get("other", other).finished)
+        wait_until(lambda: "waiting to try again" in (local.queue.get("m", task).stage or ""))
+        assert "A task waits" in learner.problem
+        monkeypatch.undo()
+        wait_until(lambda: local.queue.get("m", task).finished and not learner.problem)
+    assert local.queue.get("m", task).version == 1
+
+
+def test_the_loop_outlasts_any_error_and_tells_of_it(local, monkeypatch):
+    task = submit(local)
+    monkeypatch.setattr(local.storage, "files", lambda _: 1 / 0)
+    with working(local) as learner:
+        wait_until(lambda: learner.problem)
+        assert "ZeroDivisionError" in learner.problem
+        monkeypatch.undo()
+        wait_until(lambda: local.queue.get("m", task).finished)
 
 
 def test_a_full_queue_refuses_until_it_has_room(local, monkeypatch):

@@ -28,9 +28,8 @@ async def classify(
     labels: Annotated[list[str] | None, Query(description="Only these can be the answer.")] = None,
 ) -> wire.Classification:
     """Classifies one image sent as the raw body, or any number sent as `files` parts."""
-    with service.batcher.admission():
-        async with bodies.images(request) as images:
-            answer = await service.batcher.classify(model, images, top_k, version, labels)
+    async with bodies.images(request) as images:
+        answer = await service.classify(model, images, top_k, version, labels)
     if not bodies.is_multipart(request) and isinstance(answer.results[0], wire.Error):
         raise InvalidInputError(answer.results[0].error)
     return answer

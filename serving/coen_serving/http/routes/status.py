@@ -21,7 +21,7 @@ _STORE_SECONDS = 4
 @router.get("/health")
 async def health(service: ServiceDep) -> wire.Health:
     """Answers once the server can classify. Needs no key."""
-    backbone, problem = service.workspace.backbone, service.batcher.versions.problem
+    backbone, problem = service.workspace.backbone, service.problem
     return wire.Health(
         status="degraded" if problem else "ok",
         problem=problem,

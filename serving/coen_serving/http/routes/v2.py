@@ -5,8 +5,9 @@ from importlib.metadata import version as package_version
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi.responses import JSONResponse
 
-from coen.errors import InvalidInputError, NotFoundError
+from coen.errors import DamagedStoreError, InvalidInputError, NotFoundError, UnavailableError
 from coen_client import wire
 from coen_serving.http import bodies, kserve
 from coen_serving.http.routes.common import (
@@ -51,8 +52,17 @@ async def server_live() -> dict[str, bool]:
 
 
 @router.get("/health/ready")
-async def server_ready() -> dict[str, bool]:
-    return {"ready": True}
+async def server_ready(service: ServiceDep) -> JSONResponse:
+    """200 if every model that has an active version can answer, and else 400."""
+    is_ready = service.batcher.versions.is_ready and service.keyring.was_read
+    return _readiness(None if is_ready else "A model cannot answer. See /health.")
+
+
+def _readiness(problem: str | None, **more: str) -> JSONResponse:
+    """The protocol says false with a 4xx."""
+    if problem:
+        return JSONResponse({**more, "ready": False, "error": problem}, 400)
+    return JSONResponse({**more, "ready": True})
 
 
 @_model.get("")
@@ -68,9 +78,12 @@ def model_metadata(opened: ModelDep, version: Version) -> dict[str, object]:
 
 
 @_model.get("/ready")
-async def model_ready(service: ServiceDep, model: ModelName, version: Version) -> dict[str, object]:
-    await service.batcher.versions.resolve(model, version)
-    return {"name": model, "ready": True}
+async def model_ready(service: ServiceDep, model: ModelName, version: Version) -> JSONResponse:
+    try:
+        await service.batcher.versions.resolve(model, version)
+    except (DamagedStoreError, UnavailableError, OSError) as error:
+        return _readiness(str(error), name=model)
+    return _readiness(None, name=model)
 
 
 @_model.post("/infer", openapi_extra=body({"application/json": kserve.REQUEST_SCHEMA}))
@@ -84,12 +97,11 @@ async def infer(
     """One BYTES input of encoded images: in base64, or with Triton's binary extension."""
     if request.headers.get("content-encoding", "identity") != "identity":
         raise InvalidInputError("Send the request uncompressed. Images are compressed already.")
-    with service.batcher.admission():
-        data = await request.body()
-        split = inference_header_content_length or len(data)
-        asked = bodies.parse(data[:split], kserve.InferenceRequest)
-        images = [partial(bytes, image) for image in asked.images(memoryview(data)[split:])]
-        answer = await service.batcher.classify(model, images, 1, version)
+    data = await request.body()
+    split = inference_header_content_length or len(data)
+    asked = bodies.parse(data[:split], kserve.InferenceRequest)
+    images = [partial(bytes, image) for image in asked.images(memoryview(data)[split:])]
+    answer = await service.classify(model, images, 1, version)
     for number, result in enumerate(answer.results):
         if isinstance(result, wire.Error):
             raise InvalidInputError(f"Image {number}: {result.error}")
