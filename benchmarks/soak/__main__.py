@@ -3,6 +3,7 @@
 import os
 import random
 import statistics
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ import torch
 import typer
 
 from benchmarks.fault_proxy import Fault, FaultProxy, fault_proxy
-from benchmarks.harness import Server, free_port, launch, wait_until
+from benchmarks.harness import Server, free_port, launch
 from benchmarks.s3_server import BUCKET, s3_server
 from benchmarks.soak.users import MODELS, Users
 from benchmarks.soak.verdict import broken_promises
@@ -32,6 +33,7 @@ KILLS = (":Classifier", ":Learner", "ProxyActor", "")
 KILLING_SHARE = 0.4
 """Nothing is killed after this share of the time, so that a leak would show."""
 MAX_GROWTH = 1.1
+RECOVERY_SECONDS = 180
 
 
 class Troubles:
@@ -48,6 +50,7 @@ class Troubles:
             if elapsed < KILLING_SHARE * seconds:
                 self._kill(next(kills))
             self._proxy.fault = fault = next(faults)
+            print(f"{elapsed:.0f} s: {fault}, {self.memory():.0f} MiB", file=sys.stderr)
             self._users.counts[f"times the store would {fault}"] += 1
             # The longer ones outlast the leases, and the trust in the keys.
             time.sleep(self._chance.choice([2, 6, 12, 25]))
@@ -125,9 +128,10 @@ def main(minutes: float = 20, seed: int = 0) -> None:
                 done.set()
         for finished in running:
             finished.result()
-        with suppress(TimeoutError):
-            wait_until(lambda: is_settled(users))
-        broken = broken_promises(users) + ["The server did not recover."] * (not is_settled(users))
+        deadline = time.monotonic() + RECOVERY_SECONDS
+        while not (has_recovered := is_settled(users)) and time.monotonic() < deadline:
+            time.sleep(1)
+        broken = broken_promises(users) + ["The server did not recover."] * (not has_recovered)
         tracebacks = troubles.server.log.read_text().count("Traceback")
 
     tenths = [

@@ -12,6 +12,7 @@ from typing import IO, Any
 import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
+from botocore.handlers import add_expect_header
 
 from coen.errors import CoenError, ConflictError, InvalidInputError, UnavailableError
 from coen.store.lease import Lease
@@ -41,6 +42,8 @@ class S3Storage:
             max_pool_connections=32,
         )
         self._client = boto3.Session().client("s3", config=config)
+        # botocore loops for ever on a connection that is cut inside a "100 Continue".
+        self._client.meta.events.unregister("before-call.s3", add_expect_header)
         self._held = _Held()
         self._is_versioned: bool | None = None
         """None until the store has passed `check`."""

@@ -56,6 +56,16 @@ def test_any_error_in_a_body_is_an_outage(storage, monkeypatch, error):
             read("key")
 
 
+def test_a_write_waits_for_no_100_continue(storage):
+    """botocore never returns from one that is cut short."""
+    sent = []
+    storage._client.meta.events.register(
+        "before-send.s3", lambda request, **_: sent.append(request.headers)
+    )
+    storage.write("key", b"x")
+    assert ["Expect" in headers for headers in sent] == [False]
+
+
 def test_a_409_is_tried_again_and_is_no_lost_race(storage):
     assert storage.swap("key", None, b"1")
     answer_with(storage, "PutObject", 409, "ConditionalRequestConflict", times=3)
