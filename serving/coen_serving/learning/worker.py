@@ -35,6 +35,7 @@ MAX_STARTS = 3
 PROGRESS_SECONDS = 0.5
 POLL_SECONDS = 1.0
 SWEEP_SECONDS = 3600
+STUCK_SECONDS = 600
 MAX_WAIT_SECONDS = 60
 """A task that the store fails is tried again after a second, and then ever less often."""
 
@@ -65,13 +66,15 @@ class Worker:
         self._id = uuid.uuid4().hex
         self._woken = threading.Event()
         self._stopping = False
-        self._sweep_at = 0.0
+        self._sweep_at, self._active_at = 0.0, time.monotonic()
         self._setbacks: dict[str, _Setback] = {}
         """By model. Its later tasks wait too, and other models' go on."""
         self._attempts = Attempts("Learning", self._step)
 
     @property
     def problem(self) -> str | None:
+        if time.monotonic() - self._active_at > STUCK_SECONDS:
+            return f"Learning has made no progress for {STUCK_SECONDS // 60} minutes."
         waits = "A task waits, since the store failed it. The task's stage says why."
         return self._attempts.problem or (waits if self._setbacks else None)
 
@@ -105,7 +108,8 @@ class Worker:
             self._sweep_at = time.monotonic() + SWEEP_SECONDS
 
     def _due(self) -> list[TaskRecord]:
-        tasks, now = self._queue.marked(), time.monotonic()
+        now = self._active_at = time.monotonic()
+        tasks = self._queue.marked()
         unfinished = {task.id for task in tasks if not task.finished}
         self._setbacks = {model: x for model, x in self._setbacks.items() if x.task in unfinished}
         waiting = {model for model, x in self._setbacks.items() if x.until > now}
@@ -205,6 +209,7 @@ class Worker:
 
         def on_progress(stage: str, share: float) -> None:
             nonlocal reported_at, furthest
+            self._active_at = time.monotonic()
             if time.monotonic() - reported_at < PROGRESS_SECONDS:
                 return
             if not self._may_work:

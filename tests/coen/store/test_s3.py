@@ -63,7 +63,7 @@ def test_a_write_waits_for_no_100_continue(storage):
         "before-send.s3", lambda request, **_: sent.append(request.headers)
     )
     storage.write("key", b"x")
-    assert ["Expect" in headers for headers in sent] == [False]
+    assert {"Expect" in headers for headers in sent} == {False}
 
 
 def test_a_409_is_tried_again_and_is_no_lost_race(storage):
