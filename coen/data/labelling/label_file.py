@@ -3,16 +3,15 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import compress
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from coen.data.files import File
 from coen.data.labelling import columns
-from coen.data.labelling.cells import missing_values, several_labels, without_brackets
 from coen.data.labelling.finder import Finder
 from coen.data.labelling.grid import Column, Grid, as_grid
-from coen.data.labelling.names import is_container, is_date, words
+from coen.data.labelling.label_columns import LabelColumns
+from coen.data.labelling.names import words
 from coen.data.labelling.splits import Part, Place, named_part
 from coen.data.labelling.tables import DELIMITED, JSON, WORKBOOKS, Rows, read_tables
 from coen.data.labels import is_undecoded, printable
@@ -21,7 +20,6 @@ from coen.wording import count, some
 from coen_schema.reading import ReadOptions
 
 _SAMPLED_ROWS = 200
-_FEW_ROWS = 8
 _NESTED_LABELS = re.compile(
     rb'"(categories|annotations|choices|classes|classifications|class-name)"\s*:'
 )
@@ -64,10 +62,8 @@ class Reader:
         return Finder(self.places)
 
     @cached_property
-    def _folder_names(self) -> list[str]:
-        return sorted(
-            {_named_folder(x) for x in set(self.places.values()) if x.part != "other"} - {""}
-        )
+    def _label_columns(self) -> LabelColumns:
+        return LabelColumns(self.places, self.options, self.known)
 
     def read(self, file: File, gives_labels: bool) -> list[Listing]:
         """Returns a listing for each of the file's tables that names images."""
@@ -101,68 +97,77 @@ class Reader:
     def _listing(
         self, grid: Grid, file: File, is_sheet: bool, gives_labels: bool
     ) -> Listing | None:
-        home, options = file.parts[:-1], self.options
-
-        def same(a: Column, b: Column) -> bool:
-            pairs = zip(a.cells[:_SAMPLED_ROWS], b.cells, strict=False)
-            return all(
-                self._finder.find(x, home, True) == self._finder.find(y, home, True)
-                for x, y in pairs
-            )
-
-        files = grid.named(options.file_column) or columns.file_column(grid, self._finder, same)
-        # A list of numbered classes seems to name numbered images.
-        if files is None or (
-            not is_sheet
-            and files.is_numbers
-            and files.heading is None
-            and 2 * len(files.cells) < len(self.places)
-        ):
+        options = self.options
+        if (files := self._file_column(grid, file, is_sheet)) is None:
             return None
-        others = [column for column in grid.columns if column is not files]
         chosen = grid.named(options.label_column) if gives_labels else None
-        split_name, is_valued, training = (options.split_column or "").partition("=")
-        splits, own_part = grid.named(split_name), None
-        if split_name != "none":
-            splits = splits or columns.split_column(grid, [x for x in others if x is not chosen])
-            own_part = named_part(grid.title) or (
-                None if options.labels_file else named_part(file.parts[-1])
-            )
-        parts = [own_part] * len(files.cells)
-        if splits:
-            is_named = is_valued and splits is grid.named(split_name)
-            parts = columns.parts_in(splits, grid, training if is_named else None)
-        images = self._images(grid, files, parts, home)
+        splits, parts = self._splits(
+            grid, file, [x for x in grid.columns if x not in (files, chosen)]
+        )
+        images = self._images(grid, files, parts, file.parts[:-1])
         if not _is_a_listing(images, len(self.places), is_sheet):
             return None
 
-        others = [column for column in others if column is not splits]
+        others = [column for column in grid.columns if column not in (files, splits)]
         sources = [chosen] if chosen else []
         if gives_labels and not options.label_column:
-            sources = self._label_columns(grid, others, images, is_sheet)
-        labels = self._labels(grid, sources) if sources else [""] * len(images)
-        for name in filter(None, (options.file_column, None if is_valued else split_name)):
-            if sources and name != "none" and not grid.named(name):
+            sources = self._label_columns.choose(grid, others, images, is_sheet)
+        labels = self._label_columns.labels(grid, sources) if sources else [""] * len(images)
+        rows = list(map(Row, grid.row_numbers, files.cells, images, labels, parts, strict=True))
+        if sources:
+            self._check_columns(grid)
+        for row in rows:
+            if is_undecoded(row.label) or (not row.image and is_undecoded(row.path)):
+                raise InvalidInputError(
+                    f"{grid.name}, row {row.number} is not {options.encoding or 'UTF-8'}. Save it "
+                    "as 'CSV UTF-8', or give its encoding, such as `--encoding cp1252`."
+                )
+        unused = [column for column in others if column not in sources]
+        notes = _notes(grid, files, sources, splits, unused, parts.count(None))
+        return Listing(grid.name, rows, bool(sources), notes)
+
+    def _file_column(self, grid: Grid, file: File, is_sheet: bool) -> Column | None:
+        find = partial(self._finder.find, home=file.parts[:-1], anywhere=True)
+
+        def same(a: Column, b: Column) -> bool:
+            pairs = zip(a.cells[:_SAMPLED_ROWS], b.cells, strict=False)
+            return all(find(x) == find(y) for x, y in pairs)
+
+        files = grid.named(self.options.file_column) or columns.file_column(
+            grid, self._finder, same
+        )
+        # A short list of numbered classes seems to name numbered images.
+        if files and not is_sheet and files.is_numbers and files.heading is None:
+            return files if 2 * len(files.cells) >= len(self.places) else None
+        return files
+
+    def _splits(
+        self, grid: Grid, file: File, others: list[Column]
+    ) -> tuple[Column | None, list[Part | None]]:
+        """Returns the column of splits, if there is one, and each row's split."""
+        name, is_valued, training = (self.options.split_column or "").partition("=")
+        if name == "none":
+            return None, [None] * len(grid.row_numbers)
+        if named := grid.named(name):
+            return named, columns.parts_in(named, grid, training if is_valued else None)
+        if found := columns.split_column(grid, others):
+            return found, columns.parts_in(found, grid, None)
+        by_name = None if self.options.labels_file else named_part(file.parts[-1])
+        return None, [named_part(grid.title) or by_name] * len(grid.row_numbers)
+
+    def _check_columns(self, grid: Grid) -> None:
+        split = self.options.split_column or "none"
+        # A column that is given with train's value may be in a file of its own.
+        for name in (self.options.file_column, None if split == "none" or "=" in split else split):
+            if name and not grid.named(name):
                 raise InvalidInputError(
                     f"{grid.name} has no column {name!r}. It has {grid.describe(grid.columns)}."
                 )
-        if sources and grid.overfull_row:
+        if grid.overfull_row:
             raise InvalidInputError(
                 f"{grid.name}, row {grid.overfull_row} has a cell too many. "
                 "Put its label in quotes."
             )
-        for number, path, label, image in zip(
-            grid.row_numbers, files.cells, labels, images, strict=True
-        ):
-            if is_undecoded(label) or (not image and is_undecoded(path)):
-                raise InvalidInputError(
-                    f"{grid.name}, row {number} is not {options.encoding or 'UTF-8'}. Save it as "
-                    "'CSV UTF-8', or give its encoding, such as `--encoding cp1252`."
-                )
-        rows = map(Row, grid.row_numbers, files.cells, images, labels, parts, strict=True)
-        unused = [column for column in others if column not in sources]
-        notes = _notes(grid, files, sources, splits, unused, parts.count(None))
-        return Listing(grid.name, list(rows), bool(sources), notes)
 
     def _images(
         self, grid: Grid, files: Column, parts: list[Part | None], home: tuple[str, ...]
@@ -186,66 +191,6 @@ class Reader:
             images.append(found[0] if found else None)
         return images
 
-    def _label_columns(
-        self, grid: Grid, others: list[Column], images: list[File | None], is_sheet: bool
-    ) -> list[Column]:
-        """Returns the column of labels, or the one-hot columns, or none."""
-        candidates, flags = columns.label_candidates(others), columns.one_hot_columns(others)
-        if not is_sheet:  # A text in which each image has a word of its own is no label file.
-            candidates = [x for x in candidates if x.is_kind or not _is_all_distinct(x.cells)]
-        if len(candidates) == 1 and candidates[0].is_label:
-            return candidates
-        is_one_hot = bool(flags) and all(x in flags for x in candidates)
-        choices = [flags] if is_one_hot else [[x] for x in candidates]
-
-        folders = [_named_folder(self.places[image]) for image in images if image]
-        names = self._folder_names
-        has_rival = not self.options.labels_file and (
-            len(names) > 1 or any(x in self.known for x in names)
-        )
-        if (
-            has_rival
-            and len(candidates) > 3
-            and all(x.is_numbers and not x.heading for x in candidates)
-        ):
-            return []  # A box for each image.
-        if has_rival:
-            cells = [list(compress(columns.labels_in(x), images)) for x in choices]
-            if folders in cells and sum(x.is_kind for x in candidates) < 2:
-                return choices[cells.index(folders)]
-            choices = [
-                x
-                for x, own in zip(choices, cells, strict=True)
-                if x[0].is_kind or not _adds_nothing(own, folders)
-            ]
-        if len(choices) + has_rival > 1:
-            among = grid.describe([column for choice in choices for column in choice])
-            how = "`--labels-file` its 0-or-1 columns" if is_one_hot else "`--label-column` among"
-            rival = f", or with `--level` the folders ({some(names)})" * has_rival
-            raise InvalidInputError(
-                f"In {grid.name}, no one column is headed `label`. "
-                f"Choose with {how} {among}{rival}. `--labels-file` chooses another file."
-            )
-        return choices[0] if choices else []
-
-    def _labels(self, grid: Grid, sources: list[Column]) -> list[str]:
-        is_one_hot = len(sources) > 1
-        labels = columns.labels_in(sources)
-        distinct = set(labels) - {""}
-        if is_one_hot:
-            joined = min(distinct.difference(x.heading for x in sources), default=None)
-        else:
-            joined = several_labels(distinct, self.known, bool(self.options.label_column))
-        if joined:
-            is_text = not is_one_hot and not re.search(r"[|;\[{]", joined)
-            advice = f" If that is one label, give `--label-column {sources[0].number}`." * is_text
-            raise InvalidInputError(
-                f"{grid.name}, row {grid.row_numbers[labels.index(joined)]} has several labels, "
-                f"{printable(joined)!r}. An image can have only one label.{advice}"
-            )
-        missing = missing_values(distinct, self.known)
-        return ["" if label in missing else without_brackets(label) for label in labels]
-
 
 def _check_sheets_are_no_labels(grids: list[Grid], listings: list[Listing]) -> None:
     """Sheets named `cat` and `dog` are likelier the labels than a column that nothing marks."""
@@ -264,20 +209,6 @@ def _is_a_listing(images: list[File | None], total: int, is_sheet: bool) -> bool
     if is_sheet or found >= total / 2:
         return found > 0
     return 2 * sum(map(bool, images)) >= len(images) > 0
-
-
-def _named_folder(place: Place) -> str:
-    return next((x for x in reversed(place.folders) if not (is_container(x) or is_date(x))), "")
-
-
-def _is_all_distinct(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells) >= _FEW_ROWS
-
-
-def _adds_nothing(cells: list[str], folders: list[str]) -> bool:
-    """Whether a column beside label folders is a remark, or only numbers those folders."""
-    is_remark = len(set(cells)) == 1 or len(set(cells)) == len(cells) > len(set(folders))
-    return is_remark or (all(map(str.isdecimal, cells)) and columns.is_one_to_one(cells, folders))
 
 
 def _notes(
