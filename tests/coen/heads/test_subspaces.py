@@ -32,7 +32,7 @@ def taught(labels):
 
 
 def edit(files, **changes):
-    return changed(files, lambda state: edited(state, Edit(**changes), None)).files
+    return changed(files, lambda state: edited(state, Edit(**changes), None, None)).files
 
 
 def linear(files):

@@ -29,7 +29,7 @@ def files():
 
 
 def edit(files, **changes):
-    return changed(files, lambda state: edited(state, Edit(**changes), None))
+    return changed(files, lambda state: edited(state, Edit(**changes), None, None))
 
 
 def test_moments_that_were_added_to_and_subtracted_from_are_those_summed_afresh():
