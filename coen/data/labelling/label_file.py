@@ -74,8 +74,7 @@ class Reader:
             raise UnusedError(str(error), is_sheet or file.suffix == ".jsonl") from None
         grids = [as_grid(table, self._finder) for table in tables]
         listings = [x for grid in grids if (x := self._listing(grid, file, is_sheet, gives_labels))]
-        is_nested = file.suffix in JSON and _NESTED_LABELS.search(file.read())
-        if is_nested and gives_labels and not any(x.has_labels for x in listings):
+        if gives_labels and not any(x.has_labels for x in listings) and self._is_nested(file):
             reason = "Labels that are nested, as COCO and labelling tools write them, are not read."
             raise UnusedError(f"{reason} A CSV would do.", seems_meant=True)
         if not self.options.label_column:
@@ -87,6 +86,13 @@ class Reader:
             advice = " Give its `--encoding`." if any(map(is_undecoded, files.values)) else ""
             raise UnusedError(f"Its names, such as {first!r}, match no image.{advice}", True)
         raise UnusedError("It names none of the images.")
+
+    def _is_nested(self, file: File) -> bool:
+        """Whether a JSON file speaks of labels, and names an image at any depth."""
+        if file.suffix not in JSON or not _NESTED_LABELS.search(data := file.read()):
+            return False
+        texts = (x[1].decode(errors="replace") for x in re.finditer(rb'"([^"]*)"', data))
+        return any(self._finder.has(text) for text in texts if len(text) > 3)
 
     def _score(self, rows: Rows) -> float:
         """Counts the rows that name an image, and a little more for each that has other cells."""

@@ -147,6 +147,7 @@ def test_cells_are_read_as_they_were_meant(paths, files, expected):
         {"metadata.jsonl": lines({"file_name": "x/a.jpg", "text": "An x."})},
         {"README.txt": "My photos\nb is blurred\nTaken in May\nby daylight\n"},
         {"coco.json": json.dumps({"images": [{"id": 1, "file_name": "a.jpg", "width": 8}]})},
+        {"tasks.json": json.dumps([{"classes": ["x", "y"]}])},
         {"prices.csv": "label,price\nx,1\ny,2\n", "broken.json": "{"},
     ],
 )
