@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import psutil
 import typer
 import yaml
 
@@ -23,6 +24,7 @@ from coen.defaults import DEFAULT_BACKBONE
 from coen.store import open_storage
 from coen_client import DEFAULT_URL, Client
 from coen_serving.http.keys import add_key
+from coen_serving.inference.version_cache import WATCH_SECONDS
 
 STORE = f"s3://{BUCKET}/store"
 SERVE_CONFIG = Path(__file__).parents[1] / "deploy/serve.yaml"
@@ -90,9 +92,11 @@ def live_through(
 
 
 def outlast_the_store(client: Client, s3: subprocess.Popen[bytes], probe: bytes) -> None:
+    time.sleep(WATCH_SECONDS + 1)  # Until a replica that got no request has followed too.
     s3.send_signal(signal.SIGSTOP)
+    wait_until(lambda: psutil.Process(s3.pid).status() == psutil.STATUS_STOPPED)
     answers = [client.classify(probe) for _ in range(20)]
-    assert {(answer.version, answer.stale) for answer in answers} == {(3, True)}
+    assert {(answer.version, answer.stale) for answer in answers} == {(3, True)}, answers
     wait_until(lambda: client.health().status == "degraded")
     s3.send_signal(signal.SIGCONT)
     wait_until(lambda: not any(client.classify(probe).stale for _ in range(20)))
