@@ -19,6 +19,10 @@ class Attempts:
         self.succeeded_at = -float("inf")
         """When the last step that worked began, on the monotonic clock."""
 
+    @property
+    def has_succeeded(self) -> bool:
+        return self.succeeded_at > -float("inf")
+
     def run_once(self) -> None:
         started = time.monotonic()
         try:

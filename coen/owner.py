@@ -101,8 +101,9 @@ class Owner:
     # In steps, for a server that checks, computes and commits at different times.
 
     def preview(self, source: Source, split: Split, options: ReadOptions) -> DryRun:
-        backbone = self.runtime.backbone_for(self.store.active_manifest())
-        with open_dataset(source, split, options, known := self._labels()) as dataset:
+        backbone = self.runtime.backbone_for(active := self.store.active_manifest())
+        known = active.labels if active else []
+        with open_dataset(source, split, options, known) as dataset:
             return dry_run(dataset, known, backbone.record.preprocessing)
 
     def check_test_images(self, source: Source, options: ReadOptions) -> int:

@@ -145,7 +145,7 @@ def split_path(name: str) -> tuple[str, ...]:
 
 
 def suffix_of(name: str) -> str:
-    return os.path.splitext(name)[1].lower()  # noqa: PTH122  (Ten times as fast as pathlib.)
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122  (It builds no Path for each cell.)
 
 
 def _visible(
@@ -157,12 +157,14 @@ def _visible(
             raise TooLargeError(f"{printable(name)[:200]} is over {MAX_DEPTH} folders deep.")
         if not parts or any(map(_LITTER.fullmatch, parts)):
             continue
-        if not (
-            part := next((x for x in parts if is_hidden(x) or _SYSTEM_FOLDER.fullmatch(x)), "")
-        ):
+        if not (part := next(filter(_is_hidden_or_system, parts), "")):
             yield File(parts, opener)
         elif suffix_of(parts[-1]) in IMAGE_SUFFIXES:
             hidden[part] += 1
+
+
+def _is_hidden_or_system(name: str) -> bool:
+    return is_hidden(name) or _SYSTEM_FOLDER.fullmatch(name) is not None
 
 
 def _recoded(name: str, encoding: str) -> str:
@@ -205,7 +207,7 @@ def _folder_members(folder: Path, prefix: str = "") -> Iterator[tuple[str, Opene
                     else:
                         yield prefix + entry.name, partial(_open, entry.path)
     except OSError as error:
-        if not (is_hidden(folder.name) or _SYSTEM_FOLDER.fullmatch(folder.name)) or not prefix:
+        if not (prefix and _is_hidden_or_system(folder.name)):
             raise InvalidInputError(f"Cannot list {error.filename}: {error.strerror}.") from None
 
 

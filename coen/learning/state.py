@@ -58,11 +58,13 @@ class ModelState:
 
     def confirming(self, examples: Sequence[Example]) -> ModelState:
         """Gives images that are already held to the task that sent them again, to drop or apply."""
+        if not examples:
+            return self
         tasks = {example.sha256: example.task for example in examples}
         held = [
             x._replace(task=tasks[x.sha256]) if x.sha256 in tasks else x for x in self.bank.examples
         ]
-        return replace(self, bank=replace(self.bank, examples=held)) if tasks else self
+        return replace(self, bank=replace(self.bank, examples=held))
 
     def with_overrides(self, examples: Sequence[Example]) -> ModelState:
         overridden = self.bank.overridden | self.bank.among(examples)

@@ -51,8 +51,7 @@ class AuthMiddleware:
             return JSONResponse({"error": message}, 401, {"WWW-Authenticate": "Bearer"})
         if lack := _missing_right(key, scope["method"], scope["path"]):
             return JSONResponse({"error": f"The key {key.name!r} {lack}. Use another key."}, 403)
-        is_classifying = _FOR_CLASSIFYING.fullmatch(f"{scope['method']} {scope['path']}")
-        if self._keyring.is_outdated and not is_classifying:
+        if self._keyring.is_outdated and not _is_classifying(scope["method"], scope["path"]):
             return _keys_unread()
         scope["coen.key"] = key.model_dump()
         return None
@@ -68,8 +67,12 @@ def key_of(scope: Scope) -> Key | None:
     return Key(**scope["coen.key"]) if "coen.key" in scope else None
 
 
+def _is_classifying(method: str, path: str) -> bool:
+    return _FOR_CLASSIFYING.fullmatch(f"{method} {path}") is not None
+
+
 def _missing_right(key: Key, method: str, path: str) -> str | None:
-    if key.right != "change" and not _FOR_CLASSIFYING.fullmatch(f"{method} {path}"):
+    if key.right != "change" and not _is_classifying(method, path):
         return "may only classify"
     if model := _OF_A_MODEL.fullmatch(path):
         return None if key.opens(model[1]) else "is not for this model"

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import secrets
 import time
 from collections.abc import Callable
@@ -87,7 +86,7 @@ class Keyring:
 
     @property
     def was_read(self) -> bool:
-        return math.isfinite(self.reading.succeeded_at)
+        return self.reading.has_succeeded
 
     @property
     def is_outdated(self) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -67,7 +66,7 @@ class VersionCache:
 
     @property
     def is_ready(self) -> bool:
-        return math.isfinite(self._following.succeeded_at) and not self._unloadable
+        return self._following.has_succeeded and not self._unloadable
 
     @property
     def problem(self) -> str | None:
