@@ -9,7 +9,7 @@ from statistics import fmean
 
 from benchmarks.harness import Labelled, as_tar
 from coen import Backbone, LearnResult, Model
-from coen.backbone.tokens import Tokens
+from coen.backbone.tokens import GoesOn, Tokens
 from coen.data.images import Pixels
 from coen.inference import Prediction
 
@@ -23,11 +23,14 @@ class CachingBackbone(Backbone):
 
     tokens: dict[bytes, Tokens]
 
-    def encode(self, pixels: Sequence[Pixels]) -> Tokens:
+    def encode_remaining(self, pixels: Sequence[Pixels], goes_on: GoesOn | None) -> Tokens | None:
         keys = [image.tobytes() for image in pixels]
         if new := {key: x for key, x in zip(keys, pixels, strict=True) if key not in self.tokens}:
-            self.tokens.update(zip(new, super().encode(list(new.values())).unbind(), strict=True))
-        return Tokens.join([self.tokens[key] for key in keys])
+            encoded = super().encode_remaining(list(new.values()), None)
+            assert encoded is not None
+            self.tokens.update(zip(new, encoded.unbind(), strict=True))
+        tokens = Tokens.join([self.tokens[key] for key in keys])
+        return tokens.remaining(goes_on) if goes_on else tokens
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import hashlib
 import torch
 
 from coen import Model
+from coen.backbone.forward import exit_depths
 from coen.embeddings.bank import EmbeddingBank
 from coen.jobs.job import Candidate
 from coen.learning.refit import refit
@@ -33,7 +34,9 @@ def inflate(model: Model, images: int, labels: int, entries: int = 0) -> None:
     first = max(before.state.prompts, default=UNPROMPTED) + 1
     prompts = {first + n: prompt_encoder.fresh_prompt(10, generator) for n in range(entries)}
     homes = first + targets % entries if entries else torch.full((images,), UNPROMPTED)
-    after = before.state.adding(EmbeddingBank.of(examples, homes, points, points), prompts)
+    summaries = points[:, None].expand(-1, len(exit_depths(model.runtime.backbone.vit)), -1)
+    added = EmbeddingBank.of(examples, homes, points, points, summaries)
+    after = before.state.adding(added, prompts)
     learnt = refit(after, before, Progress())
     report = parent.report.model_copy(update={"assessment": learnt.assessment})
     names = [label.label for label in learnt.assessment.labels]

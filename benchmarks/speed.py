@@ -22,11 +22,12 @@ from benchmarks.harness import (
     read_split,
     seconds,
 )
-from benchmarks.peers import dualprompt_steps, two_passes
-from benchmarks.peers.two_passes import Classify
+from benchmarks.peers import dualprompt_steps
 from coen import Model
 from coen.defaults import DEFAULT_BACKBONE
 from coen_client import Client
+
+type Classify = Callable[[list[bytes]], object]
 
 CLIENTS = 16
 TASK_IMAGES = 1000
@@ -87,12 +88,6 @@ def serving(store: Path, backbone: str, photos: list[bytes], rounds: int) -> Non
     report("Lone requests", "the usual stack", lone)
 
 
-def library(model: Model, backbone: str, photos: list[bytes], rounds: int) -> None:
-    peer, photos = two_passes.on_openvino(backbone, photos), photos[:128]
-    rates = [(rate(model.classify, photos), rate(peer, photos)) for _ in range(rounds)]
-    report("Library", "two passes on OpenVINO", rates)
-
-
 def learning(client: Client, backbone: str, photos: list[bytes], task: list[Labelled]) -> None:
     """Learns `task` twice from version 1: alone, and then under light load."""
     upload = as_tar(task)
@@ -130,7 +125,7 @@ def main(
     new_domain: Path,
     rounds: int = 3,
     backbone: str = DEFAULT_BACKBONE,
-    only: str = "serving,library,learning",
+    only: str = "serving,learning",
 ) -> None:
     """Teaches DATA's train/ split and times its test/ photos. NEW_DOMAIN gives the timed task."""
     photos = [image.data for image in read_split(data, "test")]
@@ -142,8 +137,6 @@ def main(
         model.learn(data)
         if "serving" in only:
             serving(store, backbone, photos, rounds)
-        if "library" in only:
-            library(model, backbone, photos, rounds)
         if "learning" in only:
             with (
                 coen_server("--backbone", backbone, store=store) as server,

@@ -1,6 +1,7 @@
 """From pixels to predictions, for a batch whose images may be meant for different versions.
 
-1. `Backbone.encode` runs the frozen ViT once, for each image's query and tokens.
+1. `Backbone` runs the frozen ViT once, for each image's query and tokens. On the way, the version's
+   early exits answer the images that they are sure of, and those go no further.
 2. The version's `Predictor.route` picks prompts from the query.
 3. `prompted_features` computes a feature under each of those prompts, from the tokens.
 4. The version's heads turn the features into label probabilities.
@@ -9,9 +10,9 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -72,6 +73,25 @@ class Predictor(Protocol):
     def route(self, queries: Tensor) -> Routing: ...
 
 
+class EarlyAnswers(NamedTuple):
+    leaves: Tensor
+    """Which images these answers hold for: `[images]`."""
+    probabilities: Tensor
+    familiarities: Tensor
+
+
+type Exits = Mapping[int, Callable[[Tensor], EarlyAnswers]]
+"""By the exit's number. Each takes the images' summaries there."""
+
+
+@runtime_checkable
+class HasExits(Protocol):
+    """A predictor that can answer before the ViT has ended."""
+
+    @property
+    def exits(self) -> Exits: ...
+
+
 @dataclass(frozen=True)
 class Request:
     """One image, and the version that is to classify it."""
@@ -102,12 +122,55 @@ def predict(
     backbone: Backbone, requests: Sequence[Request], tokens: Tokens | None = None
 ) -> list[Prediction]:
     """Returns a prediction for each request. Pass `tokens` if the images are already encoded."""
-    if tokens is None:
-        tokens = backbone.encode([request.pixels for request in requests])
-    queries, rows_of = tokens.query.cpu(), defaultdict(list)
-    for row, request in enumerate(requests):
-        rows_of[request.predictor].append(row)
+    predictions: dict[int, Prediction] = {}
 
+    def waiting() -> list[int]:
+        return [row for row in range(len(requests)) if row not in predictions]
+
+    def goes_on(exit_number: int, summaries: Tensor) -> Tensor:
+        rows = waiting()
+        early = _answer_early([requests[row] for row in rows], exit_number, summaries)
+        predictions.update((rows[place], answer) for place, answer in early.items())
+        return torch.tensor([n for n in range(len(rows)) if n not in early], dtype=torch.long)
+
+    if tokens is None:
+        tokens = backbone.encode_remaining([request.pixels for request in requests], goes_on)
+    else:
+        tokens = tokens.remaining(goes_on)
+    if tokens:
+        rows = waiting()
+        late = _answer_in_full(backbone, [requests[row] for row in rows], tokens)
+        predictions.update((rows[place], answer) for place, answer in late.items())
+    return [predictions[row] for row in range(len(requests))]
+
+
+def _answer_early(
+    requests: Sequence[Request], exit_number: int, summaries: Tensor
+) -> dict[int, Prediction]:
+    """Returns the predictions of the images that leave here, by row."""
+    predictions: dict[int, Prediction] = {}
+    for predictor, rows in _rows_by_predictor(requests).items():
+        if not (isinstance(predictor, HasExits) and exit_number in predictor.exits):
+            continue
+        leaves, probabilities, familiarities = predictor.exits[exit_number](summaries.cpu()[rows])
+        places = [
+            place
+            for place in leaves.nonzero()[:, 0].tolist()
+            # An exit is trusted for its best label, and not for the order of the others.
+            if (allowed := requests[rows[place]].allowed) is None
+            or probabilities[place].argmax() in allowed
+        ]
+        leaving = [rows[place] for place in places]
+        own = [requests[row] for row in leaving]
+        ranked = _ranked(own, probabilities[places], familiarities[places])
+        predictions.update(zip(leaving, ranked, strict=True))
+    return predictions
+
+
+def _answer_in_full(
+    backbone: Backbone, requests: Sequence[Request], tokens: Tokens
+) -> dict[int, Prediction]:
+    queries, rows_of = tokens.query.cpu(), _rows_by_predictor(requests)
     routings = {predictor: predictor.route(queries[rows]) for predictor, rows in rows_of.items()}
     slots: dict[int, Slots] = {}
     for predictor, rows in rows_of.items():
@@ -122,7 +185,14 @@ def predict(
         inputs = Features([request.pixels for request in own], queries[rows], prompted)
         ranked = _ranked(own, *routings[predictor].classify(inputs))
         predictions.update(zip(rows, ranked, strict=True))
-    return [predictions[row] for row in range(len(requests))]
+    return predictions
+
+
+def _rows_by_predictor(requests: Sequence[Request]) -> dict[Predictor, list[int]]:
+    rows_of = defaultdict(list)
+    for row, request in enumerate(requests):
+        rows_of[request.predictor].append(row)
+    return rows_of
 
 
 def _ranked(

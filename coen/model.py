@@ -3,11 +3,10 @@
 import io
 import uuid
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import IO, Unpack
+from typing import Unpack
 
 from coen.backbone import Backbone
 from coen.data.dataset import Source, read_options
@@ -15,6 +14,7 @@ from coen.data.in_memory import ImageSource, named_contents, reduced_bytes
 from coen.data.labels import printable
 from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
 from coen.errors import InvalidInputError
+from coen.export import Target, export
 from coen.inference import Prediction, Predictor, Request, allowed_labels, predict
 from coen.jobs.job import Candidate, Job
 from coen.jobs.spec import Edit, JobSpec
@@ -22,7 +22,6 @@ from coen.owner import Labelled, Owner
 from coen.progress import OnProgress
 from coen.runtime import Runtime
 from coen.store import holdings, open_storage
-from coen.store.bundle import write_bundle
 from coen.store.examples import Example, read_dropped
 from coen.store.history import read_history
 from coen.store.owner import read_owner
@@ -31,6 +30,7 @@ from coen.store.storage import Storage
 from coen.store.versions import Versions
 from coen.testset.judge import acceptance_of
 from coen.testset.store import KeptImages
+from coen_schema.export import ExportFormat
 from coen_schema.history import Diff, Event
 from coen_schema.reading import ReadArguments
 from coen_schema.report import Report
@@ -63,8 +63,8 @@ class Model(Owner):
         self.store = Versions(storage, name)
         self.actor = actor
         if backbone is None:
-            kept = self.store.manifests()
-            backbone = Backbone(kept[-1].backbone.name) if kept else Backbone()
+            own = kept[-1].backbone if (kept := self.store.manifests()) else None
+            backbone = Backbone(own.name, image_size=own.size) if own else Backbone()
         if isinstance(backbone, str):
             backbone = Backbone(backbone)
         self.runtime = backbone if isinstance(backbone, Runtime) else Runtime(backbone)
@@ -112,16 +112,11 @@ class Model(Owner):
         return self._run(JobSpec(kind="import", activate=activate), Path(source))
 
     def export_version(
-        self, target: str | PathLike[str] | IO[bytes], version: int | None = None
+        self, target: Target, version: int | None = None, *, format: ExportFormat | None = None
     ) -> int:
+        """Writes a version to one file, by default as ONNX if its name ends in .onnx."""
         manifest = self.store.version(version)
-        files = dict(self.store.files(manifest))  # Verified before `target` is touched.
-        with (
-            Path(target).open("wb")
-            if isinstance(target, str | PathLike)
-            else nullcontext(target) as file
-        ):
-            write_bundle(file, manifest, files)
+        export(target, format, manifest, self.store.files(manifest), self.runtime)
         return manifest.version
 
     def classify(
@@ -144,7 +139,7 @@ class Model(Owner):
         acceptance = acceptance_of(self.store, self.runtime, tag, read_owner(self.store))
 
         predictions = []
-        for batch in backbone.decode_batches(named_contents(images)):
+        for batch in backbone.decode_batches(named_contents(images), bulk=True):
             if batch.failures:
                 raise InvalidInputError("{}: {}".format(*batch.failures[0]))
             requests = [Request(x, predictor, top_k, allowed, acceptance) for x in batch.pixels]

@@ -39,7 +39,7 @@ class Runtime:
         if not manifest.backbone.matches(backbone.record):
             raise ConflictError(
                 f"Version {manifest.version} was taught with {manifest.backbone}, but this is "
-                f"{backbone.record}. Use that backbone, or teach a new model."
+                f"{backbone.record}. Use that backbone and image size, or teach a new model."
             )
         return backbone
 

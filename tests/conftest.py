@@ -1,3 +1,4 @@
+import os
 import shutil
 import uuid
 
@@ -8,7 +9,9 @@ from benchmarks.s3_server import BUCKET, s3_server
 from coen import Backbone, Model
 from coen.store import open_storage
 from coen_client import Client
-from tests.samples import TINY, digits
+from tests.samples import TINY, digits, hurried
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its makers by default.
 
 
 def pytest_addoption(parser):
@@ -86,3 +89,17 @@ def taught(client):
     """A client whose model knows 0 and 1."""
     client.learn(as_tar(digits("01", 5)))
     return client
+
+
+@pytest.fixture(scope="session")
+def store_with_exits(tmp_path_factory, backbone):
+    """A store of digits whose entry has earned exits. Copy it to change it."""
+    model = Model(store := tmp_path_factory.mktemp("exits"), backbone=backbone)
+    hurried(model)
+    model.learn((x.data, x.label) for x in digits("01347", 60))
+    return store
+
+
+@pytest.fixture
+def model_with_exits(store_with_exits, tmp_path, backbone):
+    return Model(shutil.copytree(store_with_exits, tmp_path / "with exits"), backbone=backbone)

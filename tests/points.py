@@ -25,9 +25,9 @@ def points(label, count, task="t", spread=1.5):
     return centre + spread * noise(f"{label} {task}", count, WIDTH)
 
 
-def held(label, x, task="t"):
+def held(label, x, task="t", summaries=None):
     examples = [Example(f"{n}", f"{n} {label} {task}", label, task) for n in range(len(x))]
-    return EmbeddingBank.of(examples, torch.full((len(x),), UNPROMPTED), x, x)
+    return EmbeddingBank.of(examples, torch.full((len(x),), UNPROMPTED), x, x, summaries)
 
 
 def bank(counts, task="t", **options):

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from coen_client import packing, wire
 from coen_client.packing import Source
 from coen_client.steps import ClientError, Operation, Pause, Request, call, fetch
+from coen_schema.export import format_of
 from coen_schema.history import Diff, Event
 from coen_schema.owner import ModelSettings, TestSetSummary
 from coen_schema.reading import DryRun, ReadArguments, ReadOptions, first_problem
@@ -22,7 +23,7 @@ from coen_schema.report import TestScore
 IMAGES_PER_REQUEST = 64
 BYTES_PER_REQUEST = 32 * 2**20
 POLL_SECONDS = 0.25
-DRY_RUN_SECONDS = 3600
+SLOW_SECONDS = 3600
 
 ImageSource = str | PathLike[str] | bytes
 OnProgress = Callable[[wire.Task], None]
@@ -159,10 +160,18 @@ def import_version(model: str, source: Source, *, activate: bool = True) -> Oper
 def export_version(
     model: str, target: str | PathLike[str], version: int | None = None
 ) -> Operation[int]:
-    """Writes a version, by default the active one, to one file. Returns its number."""
+    """Writes a version, by default the active one, to one file. Returns its number.
+
+    A name that ends in .onnx gets ONNX.
+    """
     version = version or (yield from _active(model))
     path = _path(model, "versions", str(version), "export")
-    data = yield from fetch(Request("GET", path, repeatable=True))
+    options = (
+        {"params": {"format": "onnx"}, "timeout": SLOW_SECONDS}
+        if format_of(target) == "onnx"
+        else {}
+    )
+    data = yield from fetch(Request("GET", path, options, repeatable=True))
     yield partial(Path(target).write_bytes, data)
     return version
 
@@ -320,7 +329,7 @@ def _upload[Reply: BaseModel](
             part = yield partial(next, parts, b"")
         options = {"json": {"parts": hashes}, "params": {**params, "in_parts": True}}
     if reply is DryRun:  # It is answered only once every image has been decoded.
-        options["timeout"] = DRY_RUN_SECONDS
+        options["timeout"] = SLOW_SECONDS
     return (yield from call(Request("POST", _path(model, route), options), reply))
 
 

@@ -86,6 +86,9 @@ class PoolEntry(Schema):
     has_prompt: bool
     images: int
     labels: list[str]
+    leaves_early: float = Field(
+        default=0, description="The share of its held-out images that an early exit answers."
+    )
 
 
 class Assessment(Schema):

@@ -1,14 +1,17 @@
 """The forward pass, from pixels to a prompted feature.
 
-`Trunk` runs the frozen ViT once, unprompted. `PromptEncoder` then takes a copy of [CLS] through the
-later blocks alone, steered by a prompt. Patch tokens never see a prompt, so a prompt costs one
-token, and one backbone pass serves all prompts. The engine only swaps in faster blocks.
+`Trunk` runs the frozen ViT once, unprompted, in stages between which an image can leave.
+`PromptEncoder` then takes a copy of [CLS] through the later blocks alone, steered by a prompt.
+Patch tokens never see a prompt, so a prompt costs one token, and one backbone pass serves all
+prompts. The engine only swaps in faster blocks.
 
 A prompt is one fp32 tensor, `[blocks, 2 * length + 2, width]`. For each block its rows are the
 prefix keys, the prefix values, an offset to the state and an offset to the attention query.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -16,9 +19,17 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from coen.backbone.kernels import Layer, layer_norm, linear_layers, self_attention
-from coen.backbone.tokens import Activations, Tokens
+from coen.backbone.tokens import GoesOn, Tokens
 
 STATE_OFFSET_SCALE = 0.3
+
+type Stage = Callable[[Tensor], tuple[Tensor, ...]]
+"""A run of blocks. Its input and each of its outputs have a row for each image."""
+
+
+def exit_depths(vit: VisionTransformer) -> list[int]:
+    """Returns after how many blocks an image can leave. The prompted blocks follow the last."""
+    return sorted({max(1, len(vit.blocks) // share) for share in (6, 3, 2)})
 
 
 def embed(vit: VisionTransformer, pixels: Tensor) -> Tensor:
@@ -30,6 +41,14 @@ def embed(vit: VisionTransformer, pixels: Tensor) -> Tensor:
     patches = vit.patch_embed(images.to(vit.cls_token.dtype))
     tokens: Tensor = vit.norm_pre(vit._pos_embed(patches))
     return tokens
+
+
+def summarise(x: Tensor) -> Tensor:
+    """Returns what an early exit reads: each channel's mean over the patches, plus its spread."""
+    patches = F.layer_norm(x[:, 1:], x.shape[-1:])
+    mean = patches.mean(1)
+    spread = (patches - mean[:, None]).square_().mean(1).sqrt_()
+    return mean + spread - spread.mean(1, keepdim=True)
 
 
 class FloatBlock:
@@ -50,31 +69,58 @@ class FloatBlock:
 class Trunk:
     """The unprompted ViT pass, which is nearly all of the compute."""
 
-    def __init__(
-        self, vit: VisionTransformer, blocks: Sequence[Layer], first_prompted: int
-    ) -> None:
-        """`blocks` run every block but the last, of which only [CLS]'s output is needed."""
-        self._vit, self._blocks, self._first_prompted = vit, blocks, first_prompted
+    def __init__(self, vit: VisionTransformer, faster: Mapping[int, Layer] | None = None) -> None:
+        """`faster` replaces blocks, by number."""
+        self._vit, self._depths = vit, exit_depths(vit)
+        # Of the last block only [CLS]'s output is needed, which the prompt encoder computes.
+        self._blocks = [
+            (faster or {}).get(n) or FloatBlock(x) for n, x in enumerate(vit.blocks[:-1])
+        ]
+        self.stages: list[Stage] = [partial(self._early, *x) for x in pairwise([0, *self._depths])]
+        self.stages.append(self._late)
 
     @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Activations:
-        x = embed(self._vit, pixels)
-        states, patches = [], []
-        for index, block in enumerate(self._vit.blocks):
-            if index >= self._first_prompted:
-                states.append(x[:, 0].clone())
-                patches.append(layer_norm(block.norm1, x[:, 1:]))
+    def _early(self, start: int, stop: int, x: Tensor) -> tuple[Tensor, ...]:
+        """Returns the tokens for the next stage, and their summary. The first takes pixels."""
+        x = x if start else embed(self._vit, x)
+        for block in self._blocks[start:stop]:
+            x = block(x)
+        return x, summarise(x)
+
+    @torch.no_grad()
+    def _late(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Returns [CLS] before the first prompted block and the last, and each one's patches."""
+        state, patches = x[:, 0].clone(), []
+        for index in range(self._depths[-1], len(self._vit.blocks)):
+            patches.append(layer_norm(self._vit.blocks[index].norm1, x[:, 1:]))
             if index < len(self._blocks):
                 x = self._blocks[index](x)
-        return Activations(states[0], states[-1], tuple(patches))
+        return state, x[:, 0].clone(), *patches
+
+
+def encode(
+    stages: Sequence[Stage], prompt_encoder: PromptEncoder, x: Tensor, goes_on: GoesOn | None = None
+) -> Tokens | None:
+    """Runs the trunk's stages on pixels. Returns the tokens of the images that go on to the end."""
+    summaries: list[Tensor] = []
+    for number, stage in enumerate(stages[:-1]):
+        x, summary = stage(x)
+        summaries.append(summary)
+        if goes_on and len(rows := goes_on(number, summary)) < len(x):
+            if not len(rows):
+                return None
+            x, *summaries = (own[rows.to(x.device)] for own in (x, *summaries))
+    state, last_state, *patches = stages[-1](x)
+    query = prompt_encoder.query(last_state, patches[-1])
+    return Tokens(query, torch.stack(summaries, 1), state, tuple(patches))
 
 
 class PromptEncoder(nn.Module):
     """Takes [CLS] alone through the prompted blocks, attending to the trunk's patch tokens."""
 
-    def __init__(self, vit: VisionTransformer, first_prompted: int) -> None:
+    def __init__(self, vit: VisionTransformer) -> None:
         super().__init__()
-        self.blocks: list[Block] = list(vit.blocks)[first_prompted:]
+        self.blocks: list[Block] = list(vit.blocks)[exit_depths(vit)[-1] :]
         self.norm = vit.norm
         self.width = vit.embed_dim
 
@@ -98,7 +144,7 @@ class PromptEncoder(nn.Module):
         """Takes [CLS] through the last `len(patches)` blocks and the final norm."""
         slots = prompts.shape[1]
         # A lone row gets a kernel that rounds differently, and no answer may depend on its batch.
-        state = state.float()[:, None].expand(-1, 2 if len(state) == slots == 1 else slots, -1)
+        state = state.float()[:, None].expand(-1, 2 if slots == 1 == state.shape[0] else slots, -1)
         per_block = prompts.to(state.device).unbind(2)
         for block, x, prompt in zip(self.blocks[-len(patches) :], patches, per_block, strict=True):
             state = _side_block(block, state + STATE_OFFSET_SCALE * prompt[:, :, -2], x, prompt)

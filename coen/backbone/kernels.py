@@ -17,10 +17,11 @@ def linear_layers(block: Block) -> tuple[Layer, Layer, Layer]:
     """Returns the block's qkv projection, output projection and MLP."""
     if not _is_bf16_on_cpu(block.attn.qkv.weight):
         return block.attn.qkv, block.attn.proj, block.mlp
-    qkv, proj = _packed(block.attn.qkv), _packed(block.attn.proj)
+    qkv, proj = (packed(x.weight, x.bias) for x in (block.attn.qkv, block.attn.proj))
     if not has_gelu_mlp(block):
         return qkv, proj, block.mlp
-    fc1, fc2 = _packed(block.mlp.fc1, "gelu"), _packed(block.mlp.fc2)
+    fc1 = packed(block.mlp.fc1.weight, block.mlp.fc1.bias, "gelu")
+    fc2 = packed(block.mlp.fc2.weight, block.mlp.fc2.bias)
     return qkv, proj, lambda x: fc2(fc1(x))
 
 
@@ -64,12 +65,14 @@ def _is_bf16_on_cpu(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype == torch.bfloat16
 
 
-def _packed(linear: nn.Linear, activation: str = "none") -> Layer:
-    """The layer with its weight put in oneDNN's layout once, and not at every call."""
+def packed(
+    weight: Tensor, bias: Tensor | None, activation: str = "none", rows: int = 1024
+) -> Layer:
+    """A linear layer with its weight put in oneDNN's layout once, and not at every call."""
     return partial(
         torch.ops.mkldnn._linear_pointwise,
-        W=torch.ops.mkldnn._reorder_linear_weight(linear.weight, 1024),
-        B=linear.bias,
+        W=torch.ops.mkldnn._reorder_linear_weight(weight, rows),
+        B=bias,
         attr=activation,
         scalars=[],
         algorithm="none",

@@ -1,37 +1,23 @@
 """The outputs of a backbone pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-
-class Activations(NamedTuple):
-    """What the trunk returns."""
-
-    state: Tensor
-    """[CLS] as it enters the first prompted block."""
-    last_state: Tensor
-    """[CLS] as it enters the last block."""
-    patches: tuple[Tensor, ...]
-    """The normalised patch tokens of each prompted block."""
-
-    @staticmethod
-    def join(parts: Sequence[Activations], images: int | None = None) -> Activations:
-        """Concatenates the parts into a copy, cut to the first `images`."""
-        columns = zip(*((x.state, x.last_state, *x.patches) for x in parts), strict=True)
-        state, last_state, *patches = (torch.cat(column)[:images] for column in columns)
-        return Activations(state, last_state, tuple(patches))
+type GoesOn = Callable[[int, Tensor], Tensor]
+"""From an exit's number and the summaries of the images there, to the rows that go on."""
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """All that is needed to compute the images' features under any prompt."""
+    """All that is needed to answer at any exit, and to compute features under any prompt."""
 
     query: Tensor
     """The unprompted final [CLS] feature: `[images, width]`, fp32."""
+    summaries: Tensor
+    """What each early exit reads: `[images, exits, width]`, fp32."""
     state: Tensor
     """The [CLS] state entering the first prompted block: `[images, width]`."""
     patches: tuple[Tensor, ...]
@@ -43,25 +29,32 @@ class Tokens:
     def __getitem__(self, rows: Tensor) -> Tokens:
         """A copy of the images at the given row numbers."""
         rows = rows.to(self.query.device)
-        return Tokens(
-            self.query[rows],
-            self.state[rows],
-            tuple(patches.index_select(0, rows) for patches in self.patches),
-        )
+        return _of([x.index_select(0, rows) for x in self._columns])
 
     def to(self, device: torch.device) -> Tokens:
-        patches = tuple(x.to(device) for x in self.patches)
-        return Tokens(self.query.to(device), self.state.to(device), patches)
+        return _of([x.to(device) for x in self._columns])
 
     def unbind(self) -> list[Tokens]:
         """A view of each image."""
-        columns = (x.split(1) for x in (self.query, self.state, *self.patches))
-        return [Tokens(query, state, tuple(x)) for query, state, *x in zip(*columns, strict=True)]
+        return list(map(_of, zip(*(x.split(1) for x in self._columns), strict=True)))
+
+    def remaining(self, goes_on: GoesOn) -> Tokens | None:
+        """Returns the images that go on past every exit, if any does."""
+        rows = torch.arange(len(self))
+        for number, summaries in enumerate(self.summaries.cpu().unbind(1)):
+            if not len(rows := rows[goes_on(number, summaries[rows])]):
+                return None
+        return self if len(rows) == len(self) else self[rows]
 
     @staticmethod
     def join(parts: Sequence[Tokens]) -> Tokens:
-        return Tokens(
-            torch.cat([part.query for part in parts]),
-            torch.cat([part.state for part in parts]),
-            tuple(map(torch.cat, zip(*(part.patches for part in parts), strict=True))),
-        )
+        return _of(list(map(torch.cat, zip(*(part._columns for part in parts), strict=True))))
+
+    @property
+    def _columns(self) -> tuple[Tensor, ...]:
+        return self.query, self.summaries, self.state, *self.patches
+
+
+def _of(columns: Sequence[Tensor]) -> Tokens:
+    query, summaries, state, *patches = columns
+    return Tokens(query, summaries, state, tuple(patches))

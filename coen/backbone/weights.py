@@ -15,6 +15,7 @@ from torch import nn
 from coen.defaults import PINNED_REVISIONS
 from coen.errors import InvalidInputError
 
+MAX_SIZE = 1024
 _FILE = "model.safetensors"
 
 
@@ -47,6 +48,26 @@ def load_vit(name: str, weights: Path) -> VisionTransformer:
     return vit.requires_grad_(False).eval()
 
 
+def load_resized(name: str, weights: Path, size: int | None) -> tuple[VisionTransformer, str]:
+    """Returns the ViT with its position embedding resampled to `size`, and the weights' hash."""
+    vit = load_vit(name, weights)
+    check_size(vit, size)
+    weights_sha256 = _hash_weights(vit)  # Before resampling, whose last bits vary with the CPU.
+    if size and size != vit.patch_embed.img_size[0]:
+        vit.set_input_size(img_size=(size, size))
+    return vit.requires_grad_(False), weights_sha256
+
+
+def check_size(vit: VisionTransformer, size: int | None) -> None:
+    patch = vit.patch_embed.patch_size[0]
+    if size is not None and (size % patch or not 2 * patch <= size <= MAX_SIZE):
+        near = min(max(round(size / patch), 2), MAX_SIZE // patch) * patch
+        raise InvalidInputError(
+            f"The image size must be a multiple of this backbone's {patch} px patches, from "
+            f"{2 * patch} to {MAX_SIZE:,}. Use one such as {near}."
+        )
+
+
 def check_weights(name: str, weights: Path) -> VisionTransformer:
     """Checks the file's header against the architecture, and returns that with no weights."""
     vit = _skeleton(name)
@@ -65,7 +86,7 @@ def check_weights(name: str, weights: Path) -> VisionTransformer:
     return vit
 
 
-def hash_weights(vit: nn.Module) -> str:
+def _hash_weights(vit: nn.Module) -> str:
     """Hashes the values and not the file, so that the same weights saved again still match."""
     digest = hashlib.sha256()
     for key, tensor in sorted(vit.state_dict().items()):

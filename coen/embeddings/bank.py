@@ -1,4 +1,4 @@
-"""What a model keeps of each image in place of the image: two embeddings, a name and a hash."""
+"""What a model keeps of each image in place of the image: a few embeddings, a name and a hash."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coen.embeddings.table import EmbeddingTable
+from coen.embeddings.table import EmbeddingTable, summary_column
 from coen.store.examples import Example
 
 FOLDS = 5
@@ -33,11 +33,17 @@ class EmbeddingBank:
 
     @staticmethod
     def of(
-        examples: list[Example], entries: Tensor, queries: Tensor, features: Tensor
+        examples: list[Example],
+        entries: Tensor,
+        queries: Tensor,
+        features: Tensor,
+        summaries: Tensor | None = None,
     ) -> EmbeddingBank:
         """Builds a bank of new images, each in a group of its own."""
         groups, no = torch.arange(len(examples)), torch.zeros(len(examples), dtype=torch.bool)
-        embeddings = EmbeddingTable.of(queries, features)
+        by_exit = () if summaries is None else summaries.cpu().unbind(1)
+        columns = {summary_column(number): x for number, x in enumerate(by_exit)}
+        embeddings = EmbeddingTable.of({"queries": queries, "features": features, **columns})
         return EmbeddingBank(examples, embeddings, entries, groups, no, no.clone())
 
     @staticmethod

@@ -63,7 +63,7 @@ def _shards(bank: EmbeddingBank) -> list[tuple[bytes, bytes]]:
     for rows in bank.numbered_labels[1].argsort(stable=True).split(SHARD_IMAGES):
         shard = bank[rows]
         tensors = {stored: getattr(shard, name) for name, stored in _STORED_NAMES.items()}
-        tensors |= {"queries": shard.queries, "features": shard.features}
+        tensors |= {name: shard.embeddings.gather(name) for name in shard.embeddings.columns}
         found.append((shard_bytes(shard.examples), safetensors.torch.save(tensors)))
     return found
 
@@ -78,8 +78,12 @@ def _read(files: Files, name: str) -> EmbeddingBank:
     return replace(_read_tensors(files, _tensors(name), hashes), examples=examples)
 
 
+def _nbytes(shard: EmbeddingBank) -> int:
+    return sum(x.nbytes for block in shard.embeddings.blocks.values() for x in block.values())
+
+
 @cached(
-    LRUCache(CACHED_BYTES, lambda shard: 4 * shard.embeddings.width * len(shard.entries)),
+    LRUCache(CACHED_BYTES, _nbytes),
     key=lambda files, name, hashes: (digest_of(files, name), hashes),
     lock=threading.Lock(),
 )
@@ -89,5 +93,5 @@ def _read_tensors(files: Files, name: str, hashes: tuple[str, ...]) -> Embedding
     Two files can have the same embeddings. `hashes` keeps them from getting the same ids.
     """
     tensors = safetensors.torch.load(files[name])
-    columns = {name: tensors[stored] for name, stored in _STORED_NAMES.items()}
-    return EmbeddingBank([], EmbeddingTable.of(tensors["queries"], tensors["features"]), **columns)
+    columns = {name: tensors.pop(stored) for name, stored in _STORED_NAMES.items()}
+    return EmbeddingBank([], EmbeddingTable.of(tensors), **columns)

@@ -4,15 +4,19 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Literal
 
 import torch
 from torch import Tensor
 
-type Column = Literal["queries", "features"]
+type Column = str
+"""`queries`, `features`, or an early exit's `summary_column`."""
 
 _ROWS_A_BLOCK = 2**32
 _block_numbers = count()
+
+
+def summary_column(exit_number: int) -> Column:
+    return f"summaries{exit_number}"
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,10 @@ class EmbeddingTable:
     blocks: Mapping[int, Mapping[Column, Tensor]]
 
     @staticmethod
-    def of(queries: Tensor, features: Tensor) -> EmbeddingTable:
+    def of(columns: Mapping[Column, Tensor]) -> EmbeddingTable:
         number = next(_block_numbers)
-        ids = number * _ROWS_A_BLOCK + torch.arange(len(queries))
-        return EmbeddingTable(
-            ids, {number: {"queries": queries.half(), "features": features.half()}}
-        )
+        ids = number * _ROWS_A_BLOCK + torch.arange(len(columns["queries"]))
+        return EmbeddingTable(ids, {number: {name: x.half() for name, x in columns.items()}})
 
     @staticmethod
     def join(parts: Sequence[EmbeddingTable]) -> EmbeddingTable:
@@ -37,6 +39,13 @@ class EmbeddingTable:
     @property
     def width(self) -> int:
         return next(iter(self.blocks.values()))["queries"].shape[1]
+
+    @property
+    def columns(self) -> list[Column]:
+        """Those that every row has. Images that CoEn 0.1 learnt have no summaries."""
+        numbers = (self.ids // _ROWS_A_BLOCK).unique().tolist()
+        own = [set(self.blocks[number]) for number in numbers]
+        return sorted(set.intersection(*own)) if own else []
 
     @property
     def identity(self) -> bytes:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 import torch
-from scipy.special import betaincinv
 from torch import Tensor
 
+from coen.evaluation.estimates import upper_bound
 from coen.evaluation.verdicts import Verdicts
 from coen.wording import count, some
 from coen_schema.report import Acceptance, Assessment
 
 TOLERANCE = 1.5
-"""The share of wrong answers may, with `CERTAINTY`, be no more than this times what was asked."""
-CERTAINTY = 0.95
+"""The share of wrong answers must surely be no more than this times what was asked."""
 
 
 def find_acceptance(
@@ -54,9 +53,7 @@ def _threshold(evidence: Verdicts, weights: Tensor, precision: float) -> float |
     weights, wrong = weights[order], (evidence.predicted != evidence.truth)[order]
     total = weights.cumsum(0)
     rate, images = (weights * wrong).cumsum(0) / total, total**2 / weights.square().cumsum(0)
-    errors = (rate * images).numpy()
-    # Clopper and Pearson's upper bound, on the effective number of images.
-    bound = torch.from_numpy(betaincinv(errors + 1, images.numpy() - errors, CERTAINTY))
+    bound = upper_bound(rate, images)
     ends_a_tie = confidences.diff(append=torch.tensor([-1.0])) < 0
     safe = ends_a_tie & (rate <= 1 - precision + 1e-9) & (bound <= TOLERANCE * (1 - precision))
     return round(float(confidences[safe][-1]), 6) - 1e-6 if safe.any() else None

@@ -10,7 +10,6 @@ from coen.embeddings.bank import EmbeddingBank
 from coen.evaluation.comparison import Comparison
 from coen.evaluation.cross_validation import OutOfFold
 from coen.evaluation.estimates import Estimate, estimate
-from coen.evaluation.scenes import alike_labels
 from coen.heads.pool import Pool
 from coen.wording import count, some
 from coen_schema.report import Assessment, Confusion, LabelReport, PoolEntry, Suspect, Takeover
@@ -35,9 +34,10 @@ def assess(
     checked: OutOfFold,
     sample: Tensor,
     comparison: Comparison | None,
+    alike: Collection[str],
 ) -> Assessment:
     """The figures come from the `sample` of the `checked` images, and the suspects from all."""
-    oof, alike = checked[sample], alike_labels(bank)
+    oof = checked[sample]
     accuracy = estimate(oof.predicted == oof.truth, oof, oof.unseen)
     change = _change(comparison) or Estimate([None] * len(oof.labels), None, None)
     columns = zip(
@@ -79,7 +79,13 @@ def assess(
         takeovers=_takeovers(oof, comparison.before.labels if comparison else ()),
         caveats=_caveats(labels, is_told),
         pool=[
-            PoolEntry(id=e.id, has_prompt=e.prompt is not None, images=sizes[e.id], labels=e.labels)
+            PoolEntry(
+                id=e.id,
+                has_prompt=e.prompt is not None,
+                images=sizes[e.id],
+                labels=e.labels,
+                leaves_early=round(_share(oof.left_early[oof.entries == e.id].tolist()), 4),
+            )
             for e in pool.entries
         ],
     )

@@ -37,6 +37,8 @@ class OutOfFold:
     predicted: Tensor
     predicted_probability: Tensor
     familiarity: Tensor
+    left_early: Tensor
+    """Whether an early exit gave the prediction. `familiarity` is still that of the whole pass."""
 
     @property
     def truth_probability(self) -> Tensor:
@@ -95,4 +97,5 @@ def cross_validate(fit: PoolFit, images: EmbeddingBank) -> OutOfFold:
         predicted,
         best,
         familiarity,
+        torch.zeros_like(evaluable),
     )

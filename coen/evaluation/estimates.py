@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import betaincinv
 from torch import Tensor
 
 from coen.evaluation.cross_validation import OutOfFold
 
 MIN_TASK_IMAGES = 10
+CERTAINTY = 0.95
 
 
 class Estimate(NamedTuple):
@@ -48,6 +50,12 @@ def estimate(values: Tensor, images: OutOfFold, mask: Tensor) -> Estimate:
         round(float(means[judged].mean()), 4),
         round(min(margin, 1), 4),
     )
+
+
+def upper_bound(rate: Tensor, images: Tensor) -> Tensor:
+    """Clopper and Pearson's, with `CERTAINTY`. `images` may be an effective number."""
+    events = (rate * images).numpy()
+    return torch.from_numpy(betaincinv(events + 1, images.numpy() - events, CERTAINTY))
 
 
 def _task_gap(residuals: Tensor, tasks: Tensor) -> float:

@@ -44,22 +44,31 @@ class Familiarity:
         ratio = lead.clamp(min=0) * self.scales[classes] * nearest.clamp(min=0).sqrt()
         return ratio / (1 + ratio)
 
-    def calibrated(self, pool: Pool, held_out: Tensor, entries: Tensor) -> Familiarity:
+    def calibrated(
+        self, pool: Pool, held_out: Tensor, entries: Tensor, left_early: Tensor
+    ) -> Familiarity:
         """Puts each entry's threshold at `UNKNOWN_BELOW`, given its held-out images' scores."""
         if self.scales is None or len(held_out) < MIN_IMAGES:
             return self
         thresholds = []
         for entry in pool.entries:
-            own = held_out[entries == entry.id]
-            own = own if len(own) >= MIN_ENTRY_IMAGES else held_out
-            thresholds += [_threshold(own)] * len(entry.labels)
+            own = entries == entry.id
+            own |= own.sum() < MIN_ENTRY_IMAGES
+            # Images that leave early raise no false alarm, so the rest can be judged more strictly.
+            scores = held_out[own].clamp(min=left_early[own] * held_out[own].median())
+            thresholds += [_threshold(scores)] * len(entry.labels)
         scales = self.scales / torch.tensor(thresholds)
         return replace(self, scales=scales, unknown_below=UNKNOWN_BELOW)
 
 
 def is_familiar(scores: Tensor, held_out: Tensor) -> Tensor:
     """Judges scores that are not yet calibrated, by those of held-out taught images."""
-    return scores / (1 - scores) >= _threshold(held_out)
+    return scores >= unknown_at(held_out)
+
+
+def unknown_at(held_out: Tensor) -> float:
+    """Returns the score, not yet calibrated, below which an image is `unknown`."""
+    return (ratio := _threshold(held_out)) / (1 + ratio)
 
 
 def _threshold(held_out: Tensor) -> float:

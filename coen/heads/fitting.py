@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -48,11 +49,16 @@ def fit_pool(moments: PoolMoments, sample: EmbeddingBank, prompts: Prompts) -> P
         heads = calibrated_heads(own, unseen, "features")
         entries.append([Entry(entry_id, key, prompt, labels, fit.head) for fit in heads])
 
-    fitted, routers = [], calibrated_heads(moments.router, sample, "queries")
-    counts, sums = map(_whole_and_out_of_fold, (moments.router.counts, moments.router.sums))
-    for own_entries, router, n, total in zip(
-        zip(*entries, strict=True), routers, counts, sums, strict=True
-    ):
+    return fit_routers(moments.router, sample, "queries", list(zip(*entries, strict=True)))
+
+
+def fit_routers(
+    moments: Moments, sample: EmbeddingBank, column: Column, entries: Sequence[Sequence[Entry]]
+) -> PoolFit:
+    """Fits a router to `column`. `entries` are those of the whole fit, and then of each fold's."""
+    fitted, routers = [], calibrated_heads(moments, sample, column)
+    counts, sums = map(_whole_and_out_of_fold, (moments.counts, moments.sums))
+    for own_entries, router, n, total in zip(entries, routers, counts, sums, strict=True):
         pool = Pool(own_entries, router.head)
         prototypes = F.normalize(pool.sum_by_label(total.T).T).to(router.head.weight.dtype)
         familiarity = Familiarity(prototypes, 1 / router.typical_scores)

@@ -31,7 +31,7 @@ class KernelHead:
         t = self.tensors
         whitened = l2_normalize((l2_normalize(features) - t["mean"]) @ t["whitening"])
         # The sum over landmarks cancels so much that in fp32 it would vary with the batch.
-        kernel = ((whitened @ t["landmarks"].T).double() - 1).exp()
+        kernel = ((whitened @ t["landmarks"].T).to(t["weight"].dtype) - 1).exp()
         scores = F.softplus(F.linear(kernel, t["weight"], t["bias"]) / _SCORE_NOISE)
         logits = t["sharpness"] * scores.clamp(min=1e-30).log() - t["counts"].log()
 
@@ -40,14 +40,14 @@ class KernelHead:
         return probabilities.index_copy(1, columns, mass * logits.softmax(-1))
 
     @staticmethod
-    def from_files(files: Files, entry_id: int) -> KernelHead | None:
+    def from_files(files: Files, entry_id: int, dtype: torch.dtype) -> KernelHead | None:
         if f"experts/{entry_id}.json" not in files:
             return None
         labels = _KernelHeadRecord.from_bytes(files[f"experts/{entry_id}.json"]).labels
-        return KernelHead(labels, _tensors(files[f"experts/{entry_id}.safetensors"]))
+        return KernelHead(labels, _tensors(files[f"experts/{entry_id}.safetensors"], dtype))
 
 
 @lru_cache(maxsize=4)  # The versions that share a head then share its memory.
-def _tensors(data: bytes) -> dict[str, Tensor]:
+def _tensors(data: bytes, dtype: torch.dtype) -> dict[str, Tensor]:
     tensors = {name: x.float() for name, x in safetensors.torch.load(data).items()}
-    return tensors | {name: tensors[name].double() for name in ("weight", "bias")}
+    return tensors | {name: tensors[name].to(dtype) for name in ("weight", "bias")}

@@ -45,9 +45,9 @@ class LinearHead:
         return safetensors.torch.save({"weight": weight, "bias": self.bias.float()})
 
     @staticmethod
-    def from_bytes(data: bytes) -> LinearHead:
+    def from_bytes(data: bytes, dtype: torch.dtype) -> LinearHead:
         tensors = safetensors.torch.load(data)
-        return LinearHead(tensors["weight"].double(), tensors["bias"].double())
+        return LinearHead(tensors["weight"].to(dtype), tensors["bias"].to(dtype))
 
 
 class LinearFit(NamedTuple):

@@ -29,42 +29,53 @@ LOGIT_WEIGHT, SCORE_WEIGHT = 0.8, 2.4
 CACHED_SCORES = 50_000
 
 
+def regression(x: Tensor, neighbours: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Returns the neighbours' penalised kernel matrix, and their kernel with `x` as a column.
+
+    The kernel is exp(cos − 1), about the neighbours' mean.
+    """
+    points = torch.cat([x[..., None, :], neighbours], -2)
+    points = l2_normalize(points - neighbours.mean(-2, keepdim=True))
+    kernel = (points[..., 1:, :] @ points.mT).sub_(1).exp_().to(dtype)
+    return kernel[..., 1:] + PENALTY * torch.eye(kernel.shape[-2], dtype=dtype), kernel[..., :1]
+
+
+def logits(probabilities: Tensor, scores: Tensor) -> Tensor:
+    return LOGIT_WEIGHT * probabilities.log() + SCORE_WEIGHT * scores
+
+
 class LocalRidge:
     def __init__(self, bank: EmbeddingBank, labels: Collection[str]) -> None:
         """Only `labels` can be candidates. It shares the bank's vectors, and copies none."""
-        self._bank, self._labels = bank, sorted(labels)
+        self.bank, self.labels = bank, sorted(labels)
 
     def refined(self, probabilities: Tensor, labels: list[str], features: Tensor) -> Tensor:
         """Redistributes the candidates' probability. `labels` name the columns."""
-        columns = torch.tensor([bisect_left(labels, label) for label in self._labels])
+        columns = torch.tensor([bisect_left(labels, label) for label in self.labels])
         likeliest, places = probabilities[:, columns].topk(min(CANDIDATES, len(columns)))
         refined, is_candidate = probabilities.clone(), likeliest >= MIN_PROBABILITY
         for image in is_candidate[:, 1].nonzero()[:, 0].tolist():
             own = columns[places[image, is_candidate[image]]]
             scores = self._scores(features[image], [labels[column] for column in own])
             before = probabilities[image, own]
-            logits = LOGIT_WEIGHT * before.log() + SCORE_WEIGHT * scores
-            refined[image, own] = before.sum() * logits.softmax(0).to(before.dtype)
+            refined[image, own] = before.sum() * logits(before, scores).softmax(0).to(before.dtype)
         return refined
 
     def _scores(self, feature: Tensor, candidates: list[str]) -> Tensor:
-        """Regresses one-hot labels. The kernel is exp(cos − 1), about the neighbours' mean."""
-        rows = [self._rows[label] for label in candidates]
+        """Regresses one-hot labels."""
+        rows = [self.rows[label] for label in candidates]
         each = min(map(len, rows))  # Else the largest label would supply most neighbours.
-        kept = self._bank.embeddings[torch.cat([own[:each] for own in rows])].gather("features")
+        kept = self.bank.embeddings[torch.cat([own[:each] for own in rows])].gather("features")
         kept, x = l2_normalize(kept), l2_normalize(feature)
         nearest = (kept @ x).topk(min(NEIGHBOURS, len(kept))).indices
-        points = torch.cat([x[None], kept[nearest]])
-        points = l2_normalize(points - points[1:].mean(0))
-        kernel = (points[1:] @ points.T).sub_(1).exp_().double()
-        kernel[:, 1:].diagonal().add_(PENALTY)
-        weights = torch.cholesky_solve(kernel[:, :1], torch.linalg.cholesky(kernel[:, 1:]))
+        kernel, to_image = regression(x, kept[nearest], torch.float64)
+        weights = torch.cholesky_solve(to_image, torch.linalg.cholesky(kernel))
         return weights[:, 0] @ F.one_hot(nearest // each, len(candidates)).double()
 
     @cached_property
-    def _rows(self) -> dict[str, Tensor]:
-        rows = rows_by([example.label for example in self._bank.examples])
-        return {label: self._bank.first_by_hash(rows[label], MAX_IMAGES) for label in self._labels}
+    def rows(self) -> dict[str, Tensor]:
+        rows = rows_by([example.label for example in self.bank.examples])
+        return {label: self.bank.first_by_hash(rows[label], MAX_IMAGES) for label in self.labels}
 
 
 class CachingLocalRidge(LocalRidge):
@@ -80,4 +91,4 @@ class CachingLocalRidge(LocalRidge):
 
     @cached_property
     def _identities(self) -> dict[str, bytes]:
-        return {label: self._bank.embeddings[rows].identity for label, rows in self._rows.items()}
+        return {label: self.bank.embeddings[rows].identity for label, rows in self.rows.items()}

@@ -34,11 +34,14 @@ class Overrides:
             rivals = rivals.maximum(cosines.where(labels[:, None] != targets[rows], -1).amax(1))
         return Overrides(queries.double(), labels, ((2 - 2 * rivals) / 4).clamp(*RADIUS))
 
-    def apply(self, queries: Tensor, probabilities: Tensor, familiarity: Tensor) -> None:
-        """Changes, in place, the answers for the queries that are corrected images."""
-        if len(self.queries):
-            cosines, nearest = (l2_normalize(queries, torch.float64) @ self.queries.T).max(1)
-            same = 2 - 2 * cosines <= self.radii[nearest]
-            probabilities[same] *= 1 - WEIGHT
-            probabilities[same, self.labels[nearest[same]]] += WEIGHT
-            familiarity[same] = 1
+    def apply(
+        self, queries: Tensor, probabilities: Tensor, familiarity: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the answers, changed for the queries that are corrected images."""
+        if not len(self.queries):
+            return probabilities, familiarity
+        cosines, nearest = (l2_normalize(queries, self.queries.dtype) @ self.queries.T).max(1)
+        same = 2 - 2 * cosines <= self.radii[nearest]
+        is_given = self.labels[nearest, None] == torch.arange(probabilities.shape[1])
+        corrected = (1 - WEIGHT) * probabilities + WEIGHT * is_given.to(probabilities.dtype)
+        return corrected.where(same[:, None], probabilities), familiarity.masked_fill(same, 1)

@@ -78,11 +78,11 @@ class Pool:
 
     def route(self, queries: Tensor) -> RouterOutput:
         pairs = (scores := self.router.scores(queries.cpu())).softmax(-1)
-        return RouterOutput(scores, pairs, _sum_by(pairs, self._pair_entry))
+        return RouterOutput(scores, pairs, _sum_by(pairs, self._pair_entry, len(self.entries)))
 
-    def top_entries(self, routed: RouterOutput) -> Tensor:
-        """Returns the ids of each image's likeliest entries: `[images, slots]`."""
-        return self.ids[routed.entries.topk(min(ENTRIES_RUN, len(self.entries))).indices]
+    def top_rows(self, routed: RouterOutput) -> Tensor:
+        """Returns where each image's likeliest entries stand in `entries`: `[images, slots]`."""
+        return routed.entries.topk(min(ENTRIES_RUN, len(self.entries))).indices
 
     def mix(self, routed: RouterOutput, chosen: Tensor, features: Tensor) -> Tensor:
         """Returns P(label), given `features` `[images, slots, width]` under the entries `chosen`.
@@ -100,7 +100,7 @@ class Pool:
 
     def sum_by_label(self, values: Tensor) -> Tensor:
         """`[rows, pairs]` to `[rows, labels]`."""
-        return _sum_by(values, self.pair_labels)
+        return _sum_by(values, self.pair_labels, len(self.labels))
 
     def to_files(self) -> dict[str, bytes]:
         records = [
@@ -121,7 +121,7 @@ class Pool:
         return files
 
     @staticmethod
-    def from_files(files: Files) -> Pool:
+    def from_files(files: Files, dtype: torch.dtype = torch.float64) -> Pool:
         records = _PoolRecord.from_bytes(files["pool.json"]).entries
         entries = [
             Entry(
@@ -129,17 +129,17 @@ class Pool:
                 key,
                 _unpack(files[f"prompts/{record.id}.safetensors"]) if record.has_prompt else None,
                 record.labels,
-                LinearHead.from_bytes(files[f"heads/{record.id}.safetensors"]),
+                LinearHead.from_bytes(files[f"heads/{record.id}.safetensors"], dtype),
                 SubspaceHead.from_files(files, record.id)
-                or KernelHead.from_files(files, record.id),
+                or KernelHead.from_files(files, record.id, dtype),
             )
             for record, key in zip(records, _unpack(files["keys.safetensors"]), strict=True)
         ]
-        return Pool(entries, LinearHead.from_bytes(files["router.safetensors"]))
+        return Pool(entries, LinearHead.from_bytes(files["router.safetensors"], dtype))
 
 
-def _sum_by(probabilities: Tensor, groups: Tensor) -> Tensor:
-    sums = probabilities.new_zeros(len(probabilities), int(groups.max()) + 1)
+def _sum_by(probabilities: Tensor, groups: Tensor, count: int) -> Tensor:
+    sums = probabilities.new_zeros(probabilities.shape[0], count)
     return sums.index_add(1, groups, probabilities)
 
 

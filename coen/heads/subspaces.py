@@ -46,6 +46,13 @@ class Subspace(NamedTuple):
         return Subspace(vectors, len(x), float(x.square().sum(1).mean()))
 
 
+def distances(x: Tensor, vectors: Tensor) -> Tensor:
+    """Returns the rows' squared distances from a subspace's mean, whole and within the subspace."""
+    offsets = x - vectors[..., :1, :]
+    within = offsets @ vectors[..., 1:, :].mT
+    return torch.stack([offsets.square().sum(-1), within.square().sum(-1)], -1)
+
+
 class _SubspacesRecord(Record):
     labels: dict[str, tuple[int, float]]
     """Each one's images and spread."""
@@ -99,16 +106,17 @@ class SubspaceHead:
         columns = torch.tensor([bisect_left(labels, label) for label in self.subspaces])
         likeliest, places = probabilities[:, columns].topk(min(CANDIDATES, len(columns)))
         x = l2_normalize(features, probabilities.dtype)
-        terms = x.new_empty(*places.shape, len(_LINEAR_ALONE))
-        terms[..., 0] = likeliest.clamp(min=1e-30).log()
+        offsets = x.new_tensor([(own.images**-0.5, own.spread) for own in subspaces])[places]
+        logits = likeliest.clamp(min=1e-30).log()[..., None]
+        return columns[places], torch.cat([logits, self._distances(x, places), offsets], -1)
+
+    def _distances(self, x: Tensor, places: Tensor) -> Tensor:
+        """Of each image from the subspaces at its `places`: `[images, candidates, 2]`."""
+        subspaces, found = list(self.subspaces.values()), x.new_empty(*places.shape, 2)
         for place in places.unique().tolist():
             rows, ranks = (places == place).nonzero(as_tuple=True)
-            vectors = subspaces[place].vectors.to(x.dtype)
-            offsets = x[rows].sub_(vectors[0])
-            terms[rows, ranks, 1] = offsets.square().sum(1)
-            terms[rows, ranks, 2] = F.linear(offsets, vectors[1:]).square().sum(1)
-        terms[..., 3:] = x.new_tensor([(own.images**-0.5, own.spread) for own in subspaces])[places]
-        return columns[places], terms
+            found[rows, ranks] = distances(x[rows], subspaces[place].vectors.to(x.dtype))
+        return found
 
     def to_files(self, entry_id: int) -> dict[str, bytes]:
         labels = {label: (own.images, own.spread) for label, own in self.subspaces.items()}

@@ -42,4 +42,6 @@ class EntryAssignment:
             entries = torch.where(holds.any(1), likeliest, entries)
         slots = [[self.prompts[entry]] for entry in entries.tolist()]
         features = torch.cat(prompted_features(prompt_encoder, batch.tokens, slots))
-        return EmbeddingBank.of(batch.examples, entries, batch.queries, features)
+        return EmbeddingBank.of(
+            batch.examples, entries, batch.queries, features, batch.tokens.summaries
+        )

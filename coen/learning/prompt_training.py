@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from coen.backbone.forward import PromptEncoder
+from coen.backbone.frozen import for_training
 from coen.backbone.tokens import Tokens
 from coen.embeddings.bank import number_labels
 from coen.embeddings.vectors import class_means
@@ -44,10 +46,9 @@ def train_prompt(
 
     epochs = steps * BATCH_SIZE // len(targets) + 1
     order = torch.cat([torch.randperm(len(targets), generator=generator) for _ in range(epochs)])
+    encoder, dropout = for_training(prompt_encoder, BATCH_SIZE), _PatchDropout(sample, generator)
     for batch in order.split(BATCH_SIZE)[:steps]:
-        features = prompt_encoder.features(
-            _patch_dropout(sample.batch(batch.tolist()).tokens, generator), prompt
-        )
+        features = encoder.features(dropout(batch.tolist()), prompt)
         logits = HEAD_SCALE * F.normalize(features - centre) @ F.normalize(head).T
         optimiser.zero_grad()
         torch.autograd.backward(F.cross_entropy(logits, targets[batch]))
@@ -57,10 +58,22 @@ def train_prompt(
     return prompt.detach().cpu()
 
 
-def _patch_dropout(tokens: Tokens, generator: torch.Generator) -> Tokens:
+class _PatchDropout:
     """Keeps a random share of each block's patches: an augmentation with no backbone pass."""
-    count = tokens.patches[0].shape[1]
-    kept = torch.rand(len(tokens.patches), count, generator=generator).argsort()
-    kept = kept[:, : math.ceil(PATCH_SHARE * count)].to(tokens.query.device)
-    patches = tuple(x.index_select(1, own) for x, own in zip(tokens.patches, kept, strict=True))
-    return Tokens(tokens.query, tokens.state, patches)
+
+    def __init__(self, sample: TokenSet, generator: torch.Generator) -> None:
+        self._images, self._generator = sample.images, generator
+        blocks = sample.images[0].patches
+        _, self._count, width = blocks[0].shape
+        # Reused, since the system takes longer to hand out this much memory than we to fill it.
+        kept = math.ceil(PATCH_SHARE * self._count)
+        self._buffer = blocks[0].new_empty(len(blocks), BATCH_SIZE, kept, width)
+
+    def __call__(self, rows: list[int]) -> Tokens:
+        """Returns those images' tokens, which the next call overwrites."""
+        images, buffer = [self._images[row] for row in rows], self._buffer[:, : len(rows)]
+        order = torch.rand(len(buffer), self._count, generator=self._generator).argsort()
+        for block, kept in enumerate(order[:, : buffer.shape[2]].to(buffer.device)):
+            for image, target in zip(images, buffer[block], strict=True):
+                torch.index_select(image.patches[block][0], 0, kept, out=target)
+        return replace(Tokens.join([replace(x, patches=()) for x in images]), patches=tuple(buffer))

@@ -10,13 +10,16 @@ from cachetools import LRUCache
 from coen.embeddings.bank import EmbeddingBank
 from coen.embeddings.holdout import stable_sample
 from coen.embeddings.shards import bank_digests
+from coen.embeddings.table import Column
 from coen.evaluation.assessment import assess
 from coen.evaluation.comparison import compare
 from coen.evaluation.cross_validation import cross_validate, to_judge
 from coen.evaluation.doubts import doubted_before, doubts_file
+from coen.evaluation.earning import earn_exits
+from coen.evaluation.scenes import alike_labels
 from coen.evaluation.verdicts import verdicts_file
 from coen.heads.fitting import PoolFit, fit_pool
-from coen.heads.moments import PoolMoments
+from coen.heads.moments import Moments, PoolMoments
 from coen.heads.overrides import Overrides
 from coen.heads.predictor import PoolPredictor
 from coen.heads.subspace_fitting import unchanged_subspaces, with_large_labels
@@ -31,18 +34,20 @@ from coen_schema.report import Dropped
 
 SAMPLE_SIZE = 10_000
 """A larger model's temperatures, thresholds and accuracies come from a sample."""
-CACHED_HEADS = 24
-"""Routers and entries whose moments stay in RAM: 28 MB each with ViT-B."""
+CACHED_HEADS = 32
+"""Routers, entries and exits whose moments stay in RAM: 28 MB each with ViT-B."""
 
 
 class _Fitted(NamedTuple):
     moments: PoolMoments
     fit: PoolFit | None
     """None for a model with no image."""
+    summaries: Mapping[Column, Moments]
+    """Of the exits that were tried."""
 
 
 _fitted: LRUCache[tuple[str, ...], _Fitted] = LRUCache(
-    CACHED_HEADS, lambda fitted: 1 + len(fitted.moments.entries)
+    CACHED_HEADS, lambda fitted: 1 + len(fitted.moments.entries) + len(fitted.summaries)
 )
 _fitted_lock = threading.Lock()
 
@@ -55,10 +60,10 @@ def refit(
     more_files: Mapping[str, bytes] | None = None,
 ) -> FitResult:
     """Fits the heads to `state`, which was derived from `parent`, and cross-validates them."""
-    bank, old = state.bank, parent.state.bank
+    bank, old, width = state.bank, parent.state.bank, state.bank.embeddings.width
     is_new = bank.differs_from(old)
     added, removed = bank[is_new], old[old.differs_from(bank)]
-    old_moments, old_fit = _fit_of(parent, progress)
+    old_moments, old_fit, old_summaries = _fit_of(parent, progress)
     moments = old_moments.updated(added, removed, progress)
 
     sample = stable_sample(bank, SAMPLE_SIZE)
@@ -67,8 +72,20 @@ def refit(
     progress.advance("checking the version")
     judged = sample | is_new | doubted_before(parent.files, bank)
     checked = cross_validate(fit, images := to_judge(bank, judged))
-    held_out, pool = checked[sample[judged] & checked.evaluable], fit.whole.pool
-    familiarity = fit.whole.familiarity.calibrated(pool, held_out.familiarity, held_out.entries)
+    summaries: dict[Column, Moments] = {}
+
+    def summary_moments(column: Column) -> Moments:
+        before = old_summaries.get(column)
+        changes = (added, removed) if before else (bank, EmbeddingBank.empty(width))
+        summaries[column] = (before or Moments.empty(width)).updated(column, *changes, progress)
+        return summaries[column]
+
+    pool, alike = fit.whole.pool, alike_labels(bank)
+    exits, served = earn_exits(pool, bank, images, checked, sample[judged], alike, summary_moments)
+    held_out = served[sample[judged] & checked.evaluable]
+    familiarity = fit.whole.familiarity.calibrated(
+        pool, held_out.familiarity, held_out.entries, held_out.left_early
+    )
     progress.advance("checking the version")
     # An image that no head can judge is still compared: the parent may know it by another name.
     paired = sample[judged] & (checked.all_heads | ~checked.evaluable)
@@ -81,7 +98,7 @@ def refit(
     shaped = sorted(set(gone.entries[gone.trained_on].tolist()) & set(pool.ids.tolist()))
     files = derive(
         parent.files,
-        PoolPredictor(pool, familiarity, Overrides.of(bank)).to_files()
+        PoolPredictor(pool, familiarity, Overrides.of(bank), exits).to_files()
         | parent.stored_bank.files_of(bank)
         | dropped_file(dropped | set(map(fingerprint, gone.examples)))
         | doubts_file(checked)
@@ -93,10 +110,10 @@ def refit(
         )
         | dict(more_files or {}),
     )
-    _remember(files, _Fitted(moments, fit))
+    _remember(files, _Fitted(moments, fit, summaries))
     return FitResult(
         files,
-        assess(bank, pool, checked, sample[judged], comparison),
+        assess(bank, pool, served, sample[judged], comparison, alike),
         Dropped(images=len(gone), prompts=shaped) if len(gone) else None,
         comparison,
     )
@@ -108,10 +125,11 @@ def _fit_of(stored: StoredState, progress: Progress) -> _Fitted:
             return found
     moments = PoolMoments.of(bank := stored.state.bank, progress)
     if not len(bank):
-        return _Fitted(moments, None)
+        return _Fitted(moments, None, {})
     fit = fit_pool(moments, bank[stable_sample(bank, SAMPLE_SIZE)], stored.state.prompts)
     known = unchanged_subspaces(stored.pool, EmbeddingBank.empty(bank.embeddings.width))
-    return _remember(stored.files, _Fitted(moments, with_large_labels(fit, bank, known, progress)))
+    fit = with_large_labels(fit, bank, known, progress)
+    return _remember(stored.files, _Fitted(moments, fit, {}))
 
 
 def _remember(files: Files, fitted: _Fitted) -> _Fitted:

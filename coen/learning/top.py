@@ -71,7 +71,7 @@ def held_out_losses(
     if not (old_held.any() or held.any()):
         return torch.empty(0), torch.empty(0)
     fresh_entries = torch.full_like(joined.entries, int(joined.entries.max()) + 1)
-    embeddings = EmbeddingTable.of(joined.queries, fresh_features(~held))
+    embeddings = EmbeddingTable.of({"queries": joined.queries, "features": fresh_features(~held)})
     fresh = replace(joined, entries=fresh_entries, embeddings=embeddings)
 
     def losses(new: EmbeddingBank) -> Tensor:

@@ -54,7 +54,8 @@ class BackboneRecord(BaseModel):
         return self.model_dump(exclude={"name"}) == other.model_dump(exclude={"name"})
 
     def __str__(self) -> str:
-        return f"{self.name} (weights {self.weights_sha256[:12]}, {self.preprocessing})"
+        weights = self.weights_sha256[:12]
+        return f"{self.name} at {self.size} px (weights {weights}, {self.preprocessing})"
 
 
 class Stamp(BaseModel):

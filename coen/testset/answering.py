@@ -9,12 +9,13 @@ from torch import Tensor
 
 from coen.backbone import Backbone
 from coen.backbone.prompts import prompted_features
+from coen.heads.exits import with_exits
 from coen.heads.predictor import PoolPredictor
-from coen.inference import Features, Predictor
+from coen.inference import Features, HasExits, Predictor
 from coen.progress import Progress
 from coen.testset.store import Answers, Computed, KeptImage, KeptImages
 
-_QUERY = "query"
+_QUERY, _SUMMARIES = "query", "summaries"
 _STAGE = "scoring the test set"
 _IMAGES_AT_ONCE = 256
 
@@ -69,7 +70,10 @@ class Answering:
         # The other recipes run the ViT again, under prompts of their own.
         reads_pixels = not isinstance(predictor, PoolPredictor)
         pixels = [self._backbone.decode(self._png(x)) for x in images] if reads_pixels else []
-        confidences, best = routing.classify(Features(pixels, queries, prompted))[0].max(1)
+        in_full = routing.classify(Features(pixels, queries, prompted))
+        summaries = torch.stack([self._features[_SUMMARIES][image.id] for image in images])
+        exits = predictor.exits if isinstance(predictor, HasExits) else {}
+        confidences, best = with_exits(exits, summaries, *in_full)[0].max(1)
         answers = zip(images, best.tolist(), confidences.tolist(), strict=True)
         return {x.id: (predictor.labels[n], round(confidence, 6)) for x, n, confidence in answers}
 
@@ -84,7 +88,8 @@ class Answering:
             tokens = self._backbone.encode(batch.pixels)
             rows = prompted_features(self._backbone.prompt_encoder, tokens, slots)
             for number, key in enumerate(keys):
-                new = {x.id: row[number] for x, row in zip(batch.items, rows, strict=True)}
+                own = tokens.summaries.cpu() if key == _SUMMARIES else [row[number] for row in rows]
+                new = {x.id: row for x, row in zip(batch.items, own, strict=True)}
                 self._features[key] |= new
                 self.computed.features.setdefault(key, {}).update(new)
             self._progress.advance(_STAGE, batch.attempted)
@@ -98,6 +103,7 @@ def _prompts(predictor: Predictor) -> Iterable[Tensor | None]:
 
 
 def _keyed(prompts: Iterable[Tensor | None]) -> dict[str, Tensor | None]:
-    """Names each prompt by its weights. No prompt gives the query, which is always needed."""
+    """Names each prompt by its weights. The query and the summaries need none, and always go."""
     own = (prompt for prompt in prompts if prompt is not None)
-    return {_QUERY: None} | {hashlib.sha256(x.numpy().tobytes()).hexdigest()[:32]: x for x in own}
+    keyed = {hashlib.sha256(x.numpy().tobytes()).hexdigest()[:32]: x for x in own}
+    return {_SUMMARIES: None, _QUERY: None, **keyed}

@@ -15,6 +15,8 @@ class Config(BaseModel):
     store: str
     backbone: str = DEFAULT_BACKBONE
     weights: Path | None = None
+    image_size: int | None = None
+    """By default, the backbone's own."""
     device: str = "auto"
     """On a cluster, `auto` is a GPU for exactly those replicas that Ray gives one."""
     precision: Precision = "auto"

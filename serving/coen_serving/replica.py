@@ -16,7 +16,11 @@ def open_workspace(config: Config) -> Workspace:
         print_as_json()
     device = assigned_device() if config.device == "auto" else config.device
     backbone = Backbone(
-        config.backbone, weights=config.weights, device=device, precision=config.precision
+        config.backbone,
+        weights=config.weights,
+        image_size=config.image_size,
+        device=device,
+        precision=config.precision,
     )
     return Workspace(open_storage(config.store), backbone)
 

@@ -75,7 +75,9 @@ def test_a_released_model_keeps_its_preprocessing_as_it_learns(tmp_path, backbon
             [(twelve_bits, "view"), *((x.data, x.label) for x in stripes([20], 2))]
         ).report
         assert ("keeps the preprocessing" in report.reading.notes[-1]) == (model is old)
-        assert model.classify(twelve_bits) == model.classify(seen_as)
+        wide, narrow = (dict(x.top) for x in model.classify([twelve_bits, seen_as]))
+        assert wide == pytest.approx(narrow, abs=1e-4)
+        assert model.classify(seen_as)[0].familiarity == 1  # It is the taught image.
 
     old.export_version(tmp_path / "old.coen")
     client.import_version(tmp_path / "old.coen")

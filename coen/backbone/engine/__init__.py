@@ -1,7 +1,5 @@
 """Running the trunk fast: choosing its precision, and scheduling it on a CPU or a GPU."""
 
-from collections.abc import Callable, Sequence
-
 import torch
 from timm.models.vision_transformer import VisionTransformer
 
@@ -10,10 +8,8 @@ from coen.backbone.engine.calibration import calibrate
 from coen.backbone.engine.device import choose_dtype, has_int8, prefers_int8
 from coen.backbone.engine.graphs import Graphs
 from coen.backbone.engine.streams import Streams
-from coen.backbone.forward import FloatBlock, Trunk
+from coen.backbone.forward import Trunk
 from coen.backbone.kernels import Layer
-from coen.backbone.tokens import Activations
-from coen.data.images import Pixels
 from coen.defaults import Precision
 from coen.errors import InvalidInputError
 
@@ -30,7 +26,6 @@ class Engine:
         self,
         vit: VisionTransformer,
         weights_sha256: str,
-        first_prompted: int,
         device: torch.device,
         precision: Precision,
     ) -> None:
@@ -39,13 +34,12 @@ class Engine:
         # The embedding and the residual stream stay in fp32: in bf16, dark images drift far.
         vit.blocks.to(dtype)
         vit.to(device)
-        blocks = [quantised.get(n) or FloatBlock(block) for n, block in enumerate(vit.blocks[:-1])]
-        trunk = Trunk(vit, blocks, first_prompted)
+        trunk = Trunk(vit, quantised)
         self.name = "torch-" + ("int8" if quantised else str(dtype).removeprefix("torch."))
         size = vit.patch_embed.img_size[0]
         runner = Streams(trunk) if device.type == "cpu" else Graphs(trunk, device, size)
-        self.batch_size: int = runner.batch_size
-        self.run: Callable[[Sequence[Pixels]], Activations] = runner.run
+        self.batch_size, self.bulk_size = runner.batch_size, runner.bulk_size
+        self.upload, self.stages = runner.upload, runner.stages
 
 
 def check_precision(
@@ -55,7 +49,7 @@ def check_precision(
     dtype = choose_dtype(device, precision)
     if precision == "int8" and not _can_quantise(vit, device):
         raise InvalidInputError(
-            "int8 needs an x86 CPU with VNNI, and a ViT with LayerNorm and GELU. Use auto."
+            "int8 needs an x86 CPU with AVX2, and a ViT with LayerNorm and GELU. Use auto."
         )
     return dtype
 

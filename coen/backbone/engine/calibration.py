@@ -15,6 +15,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from coen.backbone.engine import int8
+from coen.backbone.engine.device import has_vnni
 from coen.backbone.forward import embed
 
 _SCHEME = "int8-1"
@@ -30,7 +31,10 @@ def calibrate(vit: VisionTransformer, weights_sha256: str) -> tuple[Tensor, floa
         path = None
         # A home that cannot be written, as in some containers, costs only time.
         with suppress(OSError, SafetensorError):
-            path = cached_assets_path("coen", _SCHEME) / f"{weights_sha256}.safetensors"
+            name = (
+                f"{weights_sha256}-{vit.patch_embed.img_size[0]}-{'vnni' if has_vnni() else 'avx2'}"
+            )
+            path = cached_assets_path("coen", _SCHEME) / f"{name}.safetensors"
             # Replicas that start together must agree to the last bit, so one measures for all.
             stack.enter_context(FileLock(path.with_suffix(".lock")))
             kept = safetensors.torch.load(path.read_bytes())

@@ -60,8 +60,12 @@ def choose_dtype(device: torch.device, precision: Precision = "auto") -> torch.d
 
 
 def has_int8(device: torch.device) -> bool:
-    """Whether the device has VNNI. Without it, x86 adds byte products in 16 bits and overflows."""
-    return device.type == "cpu" and _cpu_has("avx512_vnni", "avx_vnni")
+    return device.type == "cpu" and _cpu_has("avx2")
+
+
+def has_vnni() -> bool:
+    """Whether the CPU adds products of bytes in 32 bits."""
+    return _cpu_has("avx512_vnni", "avx_vnni")
 
 
 def prefers_int8() -> bool:

@@ -1,14 +1,15 @@
 """Running the trunk on a CPU: one image at a time on each group of cores."""
 
-import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from coen.backbone.forward import Trunk
-from coen.backbone.tokens import Activations
+from coen.backbone.forward import Stage, Trunk
 from coen.data.images import Pixels
 
 
@@ -20,24 +21,34 @@ class Streams:
     """
 
     batch_size = 8
-    """Larger batches gain little, and make their first image wait."""
+    """Larger batches make their first image wait."""
+    bulk_size = 32
+    """Where none waits. Enough images then pass the early exits to keep the cores busy."""
 
     def __init__(self, trunk: Trunk) -> None:
-        self._trunk = trunk
-        self._pools: dict[tuple[int, int], ThreadPoolExecutor] = {}
+        self.stages: list[Stage] = [partial(self._run, stage) for stage in trunk.stages]
+        self._own = threading.local()  # Callers that split the cores must not share their streams.
 
-    def run(self, pixels: Sequence[Pixels]) -> Activations:
-        """Shares the calling thread's torch threads evenly among the images."""
-        threads = torch.get_num_threads()
-        streams = math.gcd(threads, len(pixels))
-        if streams == 1:
-            return Activations.join([self._one(image) for image in pixels])
-        if (shape := (streams, threads // streams)) not in self._pools:
-            self._pools[shape] = _start(*shape)
-        return Activations.join(list(self._pools[shape].map(self._one, pixels)))
+    def upload(self, pixels: Sequence[Pixels]) -> Tensor:
+        return torch.from_numpy(np.stack(pixels))
 
-    def _one(self, image: Pixels) -> Activations:
-        return self._trunk(torch.from_numpy(image)[None])
+    def _run(self, stage: Stage, x: Tensor) -> tuple[Tensor, ...]:
+        """Shares the calling thread's torch threads evenly among as many images as it can."""
+        threads, waiting = torch.get_num_threads(), x.split(1)
+        outputs: list[tuple[Tensor, ...]] = []
+        while waiting:
+            streams = max(n for n in range(1, len(waiting) + 1) if threads % n == 0)
+            count = len(waiting) // streams * streams
+            some, waiting = waiting[:count], waiting[count:]
+            spread = self._pool(streams, threads // streams).map if streams > 1 else map
+            outputs += spread(stage, some)
+        return tuple(map(torch.cat, zip(*outputs, strict=True)))
+
+    def _pool(self, streams: int, threads_each: int) -> ThreadPoolExecutor:
+        pools: dict[tuple[int, int], ThreadPoolExecutor] = vars(self._own).setdefault("pools", {})
+        if (streams, threads_each) not in pools:
+            pools[streams, threads_each] = _start(streams, threads_each)
+        return pools[streams, threads_each]
 
 
 def _start(streams: int, threads_each: int) -> ThreadPoolExecutor:

@@ -11,7 +11,7 @@ from coen.errors import InvalidInputError
 from coen.recipes import RECIPES, check_recipe
 from coen.wording import count
 from coen_serving.cli import display
-from coen_serving.cli.options import AsJson, BackboneName, Device, PrecisionName, Weights
+from coen_serving.cli.options import AsJson, Device, PrecisionName
 from coen_serving.cli.terminal import long_progress, say, show, table
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 ORDER_FILE = "tasks.json"
+_FOR_EACH = "Give it once, or once for each backbone."
 
 
 @app.command()
@@ -41,8 +42,11 @@ def benchmark(
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of the recipe.")
     ] = None,
-    backbone: BackboneName = DEFAULT_BACKBONE,
-    weights: Weights = None,
+    backbones: Annotated[
+        list[str] | None, Option("--backbone", help="A timm ViT. Repeat it to compare several.")
+    ] = None,
+    weights: Annotated[list[Path] | None, Option(help=f"A safetensors file. {_FOR_EACH}")] = None,
+    image_size: Annotated[list[int] | None, Option(help=f"In pixels. {_FOR_EACH}")] = None,
     device: Device = "auto",
     precision: PrecisionName = "auto",
     out: Annotated[Path, Option(file_okay=False, help="For results.")] = Path("coen-benchmark"),
@@ -52,7 +56,9 @@ def benchmark(
     check_recipe(recipe)
     if not all("=" in setting for setting in settings or ()):
         raise InvalidInputError("Give each setting as --set NAME=VALUE.")
-    from coen.backbone import Backbone
+    from coen.backbone import Backbone, check_backbone
+    from coen.backbone.engine.device import choose_device
+    from coen.backbone.weights import fetch_weights
     from coen.benchmark import run
     from coen.benchmark.plan import Plan, read_order
 
@@ -68,16 +74,52 @@ def benchmark(
         test_images=test_images,
         seeds=list(dict.fromkeys(seed or [0])),
     )
-    vit = Backbone(backbone, weights=weights, device=device, precision=precision)
-    with long_progress() as on_progress:
-        result, folder = run.benchmark(paths, plan, vit, out, on_progress)
-    show(result, as_json, _summary)
-    say(f"Wrote {folder / run.RESULT} and {folder / run.PLOT}.", error=True)
+    names = backbones or [DEFAULT_BACKBONE]
+    files, sizes = (
+        _for_each(names, weights, "--weights"),
+        _for_each(names, image_size, "--image-size"),
+    )
+    setups, results = list(zip(names, files, sizes, strict=True)), []
+    for name, file, size in setups:  # A mistake in the last must not show only after hours.
+        check_backbone(name, file or fetch_weights(name), size, choose_device(device), precision)
+    for name, file, size in setups:
+        vit = Backbone(name, weights=file, image_size=size, device=device, precision=precision)
+        with long_progress() as on_progress:
+            result, folder = run.benchmark(paths, plan, vit, out, on_progress)
+        results.append(result)
+        say(f"Wrote {folder / run.RESULT} and {folder / run.PLOT}.", error=True)
+    if len(results) == 1:
+        show(results[0], as_json, _summary)
+    else:
+        show(results, as_json, _comparison)
+
+
+def _for_each[Value](
+    names: list[str], values: list[Value] | None, option: str
+) -> list[Value | None]:
+    if values and len(values) not in (1, len(names)):
+        raise InvalidInputError(f"{option} is given {len(values)} times. {_FOR_EACH}")
+    return [values[place % len(values)] if values else None for place in range(len(names))]
+
+
+def _comparison(results: list[Result]) -> None:
+    rows = []
+    for result in results:
+        _summary(result)
+        say("")
+        setup, spread = result.setup, result.deviation
+        accuracy = f"{result.final_accuracy:.1%}" + (
+            f" ± {100 * spread.final_accuracy:.1f}" if spread else ""
+        )
+        times = (f"{x:.0f} s" for x in (result.learning_seconds, result.testing_seconds))
+        rows.append((accuracy, *times, setup.backbone.size, setup.backbone.name))
+    table((">accuracy", ">learning", ">testing", ">px", "backbone"), rows)
 
 
 def _summary(result: Result) -> None:
     setup = result.setup
-    say(f"{setup.plan.recipe} on {setup.backbone.name}, {setup.device} ({setup.engine})")
+    backbone = f"{setup.backbone.name} at {setup.backbone.size} px"
+    say(f"{setup.plan.recipe} on {backbone}, {setup.device} ({setup.engine})")
     for run in result.runs:
         _run(run)
     skipped = [*result.skipped, *(item for run in result.runs for item in run.skipped)]

@@ -70,7 +70,9 @@ def report(version: wire.VersionDetail) -> None:
     say("How it learnt. Labels are grouped in entries, each with a prompt that adapts the network.")
     for entry in assessment.pool:
         prompt = "" if entry.has_prompt else ", no prompt"
-        say(f"Entry {entry.id}: {count(entry.images, 'image')}{prompt}: {some(entry.labels)}")
+        early = f", {entry.leaves_early:.0%} answered early" if entry.leaves_early else ""
+        images = count(entry.images, "image")
+        say(f"Entry {entry.id}: {images}{prompt}{early}: {some(entry.labels)}")
     _transfer(version.report)
 
 

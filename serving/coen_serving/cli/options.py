@@ -20,5 +20,6 @@ LabelledPath = Annotated[
 Store = Annotated[str, Option(envvar=STORE_VARIABLE, help="A folder, or s3://bucket/prefix.")]
 BackboneName = Annotated[str, Option("--backbone", help="A timm ViT.")]
 Weights = Annotated[Path | None, Option(help="The backbone's safetensors file.")]
+ImageSize = Annotated[int | None, Option(help="In pixels. By default the backbone's own.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 PrecisionName = Annotated[Precision, Option(help="auto takes the fastest safe one.")]

@@ -14,7 +14,7 @@ from coen.defaults import DEFAULT_BACKBONE, DEFAULT_MODEL, DEFAULT_STORE
 from coen.errors import InvalidInputError
 from coen_serving import KEY_VARIABLE
 from coen_serving.cli.connection import connect
-from coen_serving.cli.options import BackboneName, Device, PrecisionName, Store, Weights
+from coen_serving.cli.options import BackboneName, Device, ImageSize, PrecisionName, Store, Weights
 from coen_serving.cli.terminal import say
 
 app = typer.Typer()
@@ -27,6 +27,7 @@ def serve(
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
     backbone: BackboneName = DEFAULT_BACKBONE,
     weights: Weights = None,
+    image_size: ImageSize = None,
     device: Device = "auto",
     precision: PrecisionName = "auto",
     replicas: Annotated[int, Option(min=1, help="How many classifier replicas.")] = 1,
@@ -47,6 +48,7 @@ def serve(
         store=store,
         backbone=backbone,
         weights=weights,
+        image_size=image_size,
         device=device,
         precision=precision,
         log_json=log_json,

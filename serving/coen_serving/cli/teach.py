@@ -69,7 +69,7 @@ def cancel(server: Connection, task: str) -> None:
 def export_version(
     server: Connection, file: Annotated[Path, Argument(dir_okay=False)], version: Version = None
 ) -> None:
-    """Write a version to one file."""
+    """Write a version to one file: to import elsewhere or, named *.onnx, to run without CoEn."""
     number = server.client.export_version(file, version)
     server.show({"version": number}, lambda _: say(f"Wrote version {number} to {file}."))
 

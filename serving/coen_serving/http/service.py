@@ -41,6 +41,8 @@ class Service:
         self.uploading = ThreadPoolExecutor(4)
         # One at a time, since a dry run decodes every image on the cores that classify.
         self.previewing = ThreadPoolExecutor(1)
+        # Likewise, since a conversion to ONNX takes gigabytes.
+        self.converting = ThreadPoolExecutor(1)
         self._learner = learner
         self._replica = serve.get_replica_context()
         self._peers: DeploymentHandle[Any] | None = None

@@ -31,7 +31,7 @@ def running_server(config: Config, address: Address, replicas: int) -> Iterator[
     device = choose_device(config.device)
     _check_port(address)
     weights = (config.weights or fetch_weights(config.backbone)).absolute()
-    check_backbone(config.backbone, weights, device, config.precision)
+    check_backbone(config.backbone, weights, config.image_size, device, config.precision)
 
     with (
         _exclusive(storage) as sole_server,

@@ -15,9 +15,10 @@ from coen.backbone import engine
 from coen.backbone.engine import calibration, int8
 from coen.backbone.engine.device import affordable_bytes, has_int8
 from coen.errors import InvalidInputError
+from coen.heads import exits
 from tests.samples import TINY, data_of, digits, patches
 
-needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="This CPU has no VNNI.")
+needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="This CPU has no AVX2.")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
 
 
@@ -56,6 +57,22 @@ def test_an_int8_block_follows_layer_scale_and_outlier_tokens():
     ranges = torch.tensor([-8.0, 8.0])[:, None].expand(4, 2, 2, 64)
     change = int8.quantise(vit, ranges, torch.float32)[2](x.clone()) - x
     assert F.cosine_similarity(change, block(x) - x, dim=-1).min() > 0.998
+
+
+@needs_int8
+def test_the_largest_products_of_bytes_do_not_overflow():
+    weight = torch.tensor([1.0, -1.0])[:, None].repeat(16, 256)
+    levels = torch.full((1, 20, 256), 255.5)
+    products = int8._Int8Linear(weight)(levels, torch.zeros(32), torch.float32)
+    torch.testing.assert_close(products, levels.floor() @ weight.T, rtol=0.01, atol=0)
+
+
+@needs_int8
+def test_a_summary_moves_less_between_precisions_than_an_override_reaches(exact, quantised, pixels):
+    pixels = [*pixels, np.zeros_like(pixels[0])]
+    summaries = (backbone.encode(pixels).summaries for backbone in (exact, quantised))
+    drifts = 1 - F.cosine_similarity(*summaries, dim=-1)
+    assert (drifts < torch.tensor(exits.MAX_DRIFT)).all()
 
 
 @pytest.mark.parametrize("precision", ["auto", pytest.param("int8", marks=needs_int8)])
@@ -111,16 +128,17 @@ def test_calibration_is_done_once_and_survives_a_bad_cache(tmp_path, monkeypatch
 
 @needs_int8
 def test_a_backbone_that_drifts_stays_in_floating_point(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": True})
+    features = {**torch.cpu.get_capabilities(), "avx512_bf16": False, "amx_bf16": False}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     assert Backbone(TINY, device="cpu").engine == "torch-int8"
     monkeypatch.setattr(engine, "MAX_DRIFT", 1e-6)
     assert "float" in Backbone(TINY, device="cpu").engine
 
 
 def test_a_precision_that_the_cpu_lacks_is_refused_and_never_chosen(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse": True})
     assert Backbone(TINY, device="cpu").engine == "torch-float32"
-    for precision, message in (("int8", "VNNI"), ("bfloat16", "no bfloat16"), ("int4", "Unknown")):
+    for precision, message in (("int8", "AVX2"), ("bfloat16", "no bfloat16"), ("int4", "Unknown")):
         with pytest.raises(InvalidInputError, match=message):
             Backbone(TINY, device="cpu", precision=precision)
 
@@ -135,6 +153,8 @@ def test_cuda_graphs_match_the_cpu_at_any_batch_size(exact, pixels, monkeypatch)
     results = [gpu.encode([pixels[row] for row in rows]) for rows in batches]
     for rows, tokens in zip(batches, results, strict=True):
         assert F.cosine_similarity(tokens.query.cpu(), expected[rows]).min() > 0.995
+    last = gpu.encode_remaining(pixels * 12, lambda _, summaries: torch.arange(len(summaries))[20:])
+    assert F.cosine_similarity(last.query.cpu(), expected.repeat(12, 1)[60:]).min() > 0.995
 
 
 @needs_gpu

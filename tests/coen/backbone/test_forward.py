@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from coen import Backbone
+from coen.backbone.frozen import for_training
 from coen.backbone.prompts import prompted_features
 from coen.backbone.weights import fetch_weights
 from tests.samples import TINY, digits, patches
@@ -78,6 +79,30 @@ def test_the_one_token_path_equals_masked_attention_and_so_do_its_gradients(exac
     assert (fast - tokens.query).abs().max() > 1  # The prompt does something.
     gradients = [torch.autograd.grad(y.sin().mean(), prompt)[0] for y in (fast, plain)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-2)
+
+
+def test_the_encoder_for_training_gives_the_same_features_and_gradients(exact, pixels):
+    prompt, tokens = random_prompt(0).requires_grad_(), exact.encode(pixels)
+    encoders = (for_training(exact.prompt_encoder, 32), exact.prompt_encoder)
+    features = [encoder.features(tokens, prompt) for encoder in encoders]
+    torch.testing.assert_close(*features, atol=1e-3, rtol=0)
+    gradients = [torch.autograd.grad(y.sin().mean(), prompt)[0] for y in features]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-2)
+
+
+def test_the_images_that_go_on_get_the_tokens_of_a_whole_pass(exact, pixels):
+    whole, seen = exact.encode(pixels), []
+
+    def all_but_the_first(_, summaries):
+        seen.append(summaries[0])
+        return torch.arange(1, len(summaries))
+
+    last = exact.encode_remaining(pixels, all_but_the_first)
+    torch.testing.assert_close(torch.stack(seen), whole.summaries[[0, 1, 2], [0, 1, 2]])
+    for tokens in (last, whole.remaining(all_but_the_first)):
+        torch.testing.assert_close(tokens.query, whole.query[3:], atol=1e-4, rtol=0)
+        torch.testing.assert_close(tokens.summaries, whole.summaries[3:])
+    assert exact.encode_remaining(pixels[:2], all_but_the_first) is None
 
 
 def test_each_slot_of_each_image_reads_its_own_prompt(exact, pixels):

@@ -1,6 +1,8 @@
 import pytest
+import timm
 import torch
 from safetensors.torch import load_file, save_file
+from timm.models.vision_transformer import Block, VisionTransformer
 
 from coen import Backbone, Model
 from coen.backbone import check_backbone
@@ -64,16 +66,52 @@ def test_checking_a_backbone_refuses_what_building_it_would(tmp_path, monkeypatc
     weights, cpu = fetch_weights(TINY), torch.device("cpu")
     (cut := tmp_path / "cut.safetensors").write_bytes(weights.read_bytes()[:-100])
     monkeypatch.delattr("coen.backbone.weights.load_file")
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
-    check_backbone(TINY, weights, cpu, "auto")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse": True})
+    check_backbone(TINY, weights, None, cpu, "auto")
     for name, file, precision, message in [
         (TINY, cut, "auto", "not a safetensors file"),
         (TINY, tmp_path / "absent", "auto", "not a safetensors file"),
         ("vit_small_patch16_224", weights, "auto", "another shape"),
-        (TINY, weights, "int8", "VNNI"),
+        (TINY, weights, "int8", "AVX2"),
     ]:
         with pytest.raises(InvalidInputError, match=message):
-            check_backbone(name, file, cpu, precision)
+            check_backbone(name, file, None, cpu, precision)
+
+
+def test_another_image_size_gives_timms_features_and_stays_with_the_model(tmp_path, backbone):
+    small = Backbone(TINY, image_size=96, device="cpu", precision="float32")
+    overlay = {"file": str(fetch_weights(TINY))}
+    vit = timm.create_model(TINY, True, pretrained_cfg_overlay=overlay, num_classes=0, img_size=96)
+    pixels = small.decode(digits("3", 1)[0].data)
+    expected = vit.eval()(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 127.5 - 1)
+    torch.testing.assert_close(small.encode([pixels]).query, expected, atol=1e-3, rtol=0)
+
+    Model(tmp_path, backbone=small).learn((x.data, x.label) for x in digits("01", 5))
+    probes = data_of(digits("01", 1, start=9))
+    assert [x.label for x in Model(tmp_path).classify(probes)] == ["0", "1"]
+    with pytest.raises(ConflictError, match=r"at 96 px.* at 224 px"):
+        Model(tmp_path, backbone=backbone).classify(probes)
+
+
+@pytest.mark.parametrize(
+    ("size", "advised"), [(100, 96), (0, 32), (-16, 32), (16, 32), (4096, 1024)]
+)
+def test_a_size_that_the_patches_do_not_fill_is_refused(size, advised):
+    with pytest.raises(InvalidInputError, match=rf"16 px patches.* such as {advised}\."):
+        Backbone(TINY, image_size=size)
+
+
+@pytest.mark.parametrize(("kind", "method"), [(Block, "forward"), (VisionTransformer, "pool")])
+def test_a_backbone_that_timm_runs_otherwise_is_refused(monkeypatch, kind, method):
+    original = getattr(kind, method)
+    monkeypatch.setattr(kind, method, lambda *x, **options: 1.02 * original(*x, **options))
+    with pytest.raises(InvalidInputError, match="differs from timm's own"):
+        Backbone(TINY)
+
+
+def test_weights_that_are_not_numbers_are_refused(tmp_path):
+    with pytest.raises(InvalidInputError, match="gives no numbers"):
+        local_backbone(tmp_path, shift=torch.nan)
 
 
 def test_weights_of_another_architecture_are_refused():

@@ -130,3 +130,18 @@ def test_a_bad_order_file_is_refused(text, tmp_path):
     (path := tmp_path / "order.json").write_text(text)
     with pytest.raises(InvalidInputError, match="is not an order"):
         read_order(path)
+
+
+def test_one_command_compares_backbones_and_checks_them_all_first(data, tmp_path):
+    def run(*sizes, more=()):
+        options = ["--backbone", TINY] * 2 + [x for size in sizes for x in ("--image-size", size)]
+        line = ["benchmark", data, "--out", tmp_path / "out", *options, *more]
+        return CliRunner().invoke(app, list(map(str, line)))
+
+    assert "multiple of" in str(run(64, 70).exception)
+    assert "given 3 times" in str(run(64, 96, 128).exception)
+    assert not (tmp_path / "out").exists()
+    results = json.loads(run(64, 96, more=["--json"]).stdout)
+    assert [result["setup"]["backbone"]["size"] for result in results] == [64, 96]
+    for row, result in zip(run(64, 96).stdout.splitlines()[-2:], results, strict=True):
+        assert row.split()[0] == f"{result['final_accuracy']:.1%}"

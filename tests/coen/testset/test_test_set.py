@@ -108,8 +108,8 @@ def test_drop_purge_and_delete_cover_the_test_set(model, teach, add, tmp_path):
     assert model.purge() == [1]
     assert (model.test_set().labels, model.test_set().dropped) == ({"0": 9, "1": 10}, 0)
     assert sum(path.suffix == ".png" for path in kept(tmp_path)) == 19
-    (features,) = (path for path in kept(tmp_path) if path.name.startswith("features"))
-    assert 19 * 192 * 4 < features.stat().st_size < 21 * 192 * 4
+    sizes = sorted(x.stat().st_size for x in kept(tmp_path) if x.name.startswith("features"))
+    assert sizes == pytest.approx([19 * 192 * 4, 19 * 3 * 192 * 4], abs=700)  # Three summaries.
     assert not any(secret.encode() in path.read_bytes() for path in kept(tmp_path))
     assert add(TESTS[:1]).images == 1
     assert model.test_score().images == 20

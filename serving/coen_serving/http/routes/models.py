@@ -1,15 +1,20 @@
 """Looking at models and their versions, moving between those, and removing them."""
 
-import io
-from typing import Annotated
+import asyncio
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from typing import IO, Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
 from coen.errors import ConflictError
 from coen.store.records import Manifest
 from coen.store.versions import model_names
 from coen_client import wire
+from coen_schema.export import ExportFormat
 from coen_schema.history import Diff, Event
 from coen_serving.http import bodies
 from coen_serving.http.auth import key_of
@@ -27,6 +32,7 @@ router = APIRouter(prefix="/v1/models", tags=["versions"], dependencies=KEYED)
 
 DryRun = Annotated[bool, Query(description="Only list the versions that would be removed.")]
 Number = Annotated[int, Query(ge=1, lt=2**31)]
+_MEDIA_TYPES = {"coen": "application/zip", "onnx": "application/octet-stream"}
 
 
 @router.get("")
@@ -55,13 +61,30 @@ def get_version(opened: ModelDep, version: VersionPath) -> wire.VersionDetail:
 @router.get(
     "/{model}/versions/{version}/export",
     response_class=Response,
-    responses={200: {"content": {"application/zip": {"schema": BINARY}}}},
+    responses={200: {"content": {kind: {"schema": BINARY} for kind in _MEDIA_TYPES.values()}}},
 )
-def export_version(opened: ModelDep, version: VersionPath) -> Response:
-    """The version as one file, to import elsewhere. It holds embeddings and image names."""
-    opened.export_version(bundle := io.BytesIO(), version)
-    disposition = f'attachment; filename="{opened.store.model}-{version}.coen"'
-    return Response(bundle.getvalue(), 200, {"Content-Disposition": disposition}, "application/zip")
+async def export_version(
+    service: ServiceDep, opened: ModelDep, version: VersionPath, format: ExportFormat = "coen"
+) -> Response:
+    """The version as one file: to import elsewhere, with embeddings and image names, or as ONNX."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    writing = partial(opened.export_version, file, version, format=format)
+    await (
+        asyncio.wrap_future(service.converting.submit(writing))
+        if format == "onnx"
+        else run_in_threadpool(writing)
+    )
+    headers = {
+        "Content-Disposition": f'attachment; filename="{opened.store.model}-{version}.{format}"',
+        "Content-Length": str(file.tell()),
+    }
+    return StreamingResponse(_chunks(file), 200, headers, _MEDIA_TYPES[format])
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(partial(file.read, 2**20), b"")
 
 
 @router.get("/{model}/diff")
