@@ -1,22 +1,20 @@
 """Which images may leave the ViT early: each pool entry earns its exits on held-out images."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from coen.embeddings.bank import FOLDS, EmbeddingBank
+from coen.embeddings.bank import EmbeddingBank
 from coen.embeddings.table import Column, summary_column
 from coen.embeddings.vectors import l2_normalize
 from coen.evaluation.cross_validation import OutOfFold
 from coen.evaluation.estimates import upper_bound
-from coen.heads.exits import Exit, Signals, read
+from coen.heads.exit_fitting import SummaryMoments, fit_exit
+from coen.heads.exits import Exit, ExitHeads, Signals
 from coen.heads.familiarity import unknown_at
-from coen.heads.fitting import Fitted, fit_routers
-from coen.heads.moments import Moments
 from coen.heads.pool import Pool
 
 MIN_IMAGES = 100
@@ -40,9 +38,9 @@ class Earned(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    """An exit's head, and what it says of each image out of fold."""
+    """An exit's heads, and what they say of each image out of fold."""
 
-    whole: Fitted
+    heads: ExitHeads
     probabilities: Tensor
     signals: Signals
 
@@ -51,50 +49,55 @@ class _Evidence(NamedTuple):
     full: OutOfFold
     weights: Tensor
     """Of each image. Labels count alike, and near-duplicates as one."""
-    entries: list[tuple[Tensor, Tensor]]
-    """Those that have enough: each one's labels, and its effective number of images."""
+    entries: dict[int, tuple[Tensor, Tensor]]
+    """Those that have enough, by id: each one's labels, and its effective number of images."""
     is_answer: Tensor
     """Whether a label has enough: `[labels]`."""
 
 
 def earn_exits(
     pool: Pool,
-    bank: EmbeddingBank,
     images: EmbeddingBank,
     full: OutOfFold,
     sampled: Tensor,
     alike: Collection[str],
-    moments_of: Callable[[Column], Moments],
+    moments: SummaryMoments,
 ) -> Earned:
     """`full` holds the whole pass's predictions for `images`, of which the `sampled` count."""
-    columns = bank.embeddings.columns
+    columns = moments.bank.embeddings.columns
     numbers = [number for number in range(len(columns)) if summary_column(number) in columns]
     evidence = _evidence(pool, full, sampled & full.evaluable, alike)
     if not (numbers and evidence.entries):
         return Earned({}, full)
 
-    @cache
-    def candidate(number: int) -> _Candidate:
-        return _cross_validate(pool, images, sampled, number, moments_of)
+    def candidate(number: int, entries: Collection[int]) -> _Candidate:
+        column = summary_column(number)
+        heads, *out_of_fold = fit_exit(pool, moments, images[sampled], column, entries)
+        return _Candidate(heads, *_cross_validate(out_of_fold, images, column))
 
-    corrected = bank[bank.overridden].embeddings
+    # An entry that the last exit cannot help is not tried at the others, which keeps edits quick.
+    last = candidate(numbers[-1], evidence.entries)
+    is_helped = _thresholds(last, evidence, full)[0].confidence.isfinite()
+    entries = {key: own for key, own in evidence.entries.items() if is_helped[own[0]].any()}
+    if not entries:
+        return Earned({}, full)
+    candidates = {n: last if n == numbers[-1] else candidate(n, entries) for n in numbers}
+    corrected = moments.bank[moments.bank.overridden]
+    return _in_turn(candidates, evidence._replace(entries=entries), corrected)
 
-    def in_turn(numbers: Sequence[int]) -> Earned:
-        exits, served = {}, full
-        for number in numbers:
-            whole, probabilities, signals = candidate(number)
-            thresholds, unknown = _thresholds(candidate(number), evidence, served)
-            if thresholds.confidence.isfinite().any():
-                overrides = l2_normalize(corrected.gather(summary_column(number)))
-                exits[number] = Exit(
-                    number, whole.pool, whole.familiarity, thresholds, unknown, overrides
-                )
-                leaves = exits[number].decide(probabilities, signals).leaves & ~served.left_early
-                served = _leaving(served, leaves, probabilities)
-        return Earned(exits, served)
 
-    # Where the last exit is of no use the earlier ones are not fitted, which keeps edits quick.
-    return in_turn(numbers) if in_turn(numbers[-1:]).exits else Earned({}, full)
+def _in_turn(
+    candidates: Mapping[int, _Candidate], evidence: _Evidence, corrected: EmbeddingBank
+) -> Earned:
+    exits, served = {}, evidence.full
+    for number, own in candidates.items():
+        thresholds, unknown = _thresholds(own, evidence, served)
+        if thresholds.confidence.isfinite().any():
+            overrides = l2_normalize(corrected.embeddings.gather(summary_column(number)))
+            exits[number] = Exit(number, own.heads, thresholds, unknown, overrides)
+            leaves = exits[number].decide(own.probabilities, own.signals).leaves
+            served = _leaving(served, leaves & ~served.left_early, own.probabilities)
+    return Earned(exits, served)
 
 
 def _evidence(pool: Pool, full: OutOfFold, counts: Tensor, alike: Collection[str]) -> _Evidence:
@@ -108,32 +111,27 @@ def _evidence(pool: Pool, full: OutOfFold, counts: Tensor, alike: Collection[str
 
     # Photos of a few scenes are easy to tell apart by their colours, and new ones will not be.
     is_fair = torch.tensor([label not in alike for label in pool.labels])
-    places = torch.searchsorted(pool.ids.sort().values, full.entries[counts])
-    held = (truth * len(pool.ids) + places).bincount(minlength=count * len(pool.ids))
-    homes, entries = held.view(count, -1).argmax(1), []
-    for place in range(len(pool.ids)):
-        labels = (homes == place) & is_fair
+    ids = pool.ids.sort().values
+    held = truth * len(ids) + torch.searchsorted(ids, full.entries[counts])
+    homes, entries = ids[held.bincount(minlength=count * len(ids)).view(count, -1).argmax(1)], {}
+    for entry_id in ids.tolist():
+        labels = (homes == entry_id) & is_fair
         total, squares = ((photos * x)[labels].sum() for x in (each, each**2))
         if total and (effective := total**2 / squares) >= MIN_IMAGES:
-            entries.append((labels, effective))
+            entries[entry_id] = labels, effective
     return _Evidence(full, weights, entries, photos >= MIN_LABEL_IMAGES)
 
 
 def _cross_validate(
-    pool: Pool,
-    images: EmbeddingBank,
-    sampled: Tensor,
-    number: int,
-    moments_of: Callable[[Column], Moments],
-) -> _Candidate:
-    column = summary_column(number)
-    fit = fit_routers(moments_of(column), images[sampled], column, [pool.entries] * (1 + FOLDS))
-    probabilities, signals = torch.empty(len(images), len(pool.labels)), torch.empty(3, len(images))
-    for fold, fitted in enumerate(fit.out_of_fold):
+    out_of_fold: Sequence[ExitHeads], images: EmbeddingBank, column: Column
+) -> tuple[Tensor, Signals]:
+    probabilities = torch.empty(len(images), len(out_of_fold[0].pool.labels))
+    signals = torch.empty(len(Signals._fields), len(images))
+    for fold, heads in enumerate(out_of_fold):
         rows = (images.folds == fold).nonzero()[:, 0]
-        own = read(fitted.pool, fitted.familiarity, images.embeddings[rows].gather(column))
+        own = heads.read(images.embeddings[rows].gather(column))
         probabilities[rows], signals[:, rows] = own[0].float(), torch.stack(own[1]).float()
-    return _Candidate(fit.whole, probabilities, Signals(*signals))
+    return probabilities, Signals(*signals)
 
 
 def _thresholds(
@@ -149,7 +147,7 @@ def _thresholds(
     # To mend what only the linear heads got wrong is no gain, if others serve too.
     spoilt_and_mended = weights * torch.stack([change < 0, (change > 0) & full.all_heads])
 
-    for labels, effective in entries:
+    for labels, effective in entries.values():
         own = labels[full.truth] & (weights > 0)
         familiar = signals.familiarity[own].quantile(UNFAMILIAR_SHARE)
         near = signals.cosine[own].quantile(FAR_SHARE)

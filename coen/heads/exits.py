@@ -30,22 +30,31 @@ class Signals(NamedTuple):
     """To the nearest label's mean. It tells other domains, and a change of camera."""
 
 
-def read(pool: Pool, familiarity: Familiarity, summaries: Tensor) -> tuple[Tensor, Signals]:
-    """Returns the label probabilities, by a pool whose router was fitted to summaries."""
-    routed, cosines = pool.route(summaries), familiarity.cosines(summaries)
-    probabilities, scores = (
-        pool.sum_by_label(routed.pairs),
-        familiarity.scores(pool, routed, cosines),
-    )
-    return probabilities, Signals(probabilities.amax(1), scores, cosines.amax(1))
+@dataclass(frozen=True)
+class ExitHeads:
+    """As in the whole pass, a router picks the entry, and the entry's own head the label."""
+
+    pool: Pool
+    """The version's entries, under a router that reads summaries."""
+    within: LinearHead
+    """The entries' heads on summaries, with their classes in the router's order."""
+    familiarity: Familiarity
+
+    def read(self, summaries: Tensor) -> tuple[Tensor, Signals]:
+        """Returns the label probabilities, and the signals."""
+        routed, cosines = self.pool.route(summaries), self.familiarity.cosines(summaries)
+        mass, entry = routed.entries.max(1, keepdim=True)
+        inside = self.pool.pair_entries == entry
+        shares = self.within.scores(summaries).masked_fill(~inside, -torch.inf).softmax(1)
+        probabilities = self.pool.sum_by_label((mass * shares).where(inside, routed.pairs))
+        familiarity = self.familiarity.scores(self.pool, routed, cosines)
+        return probabilities, Signals(probabilities.amax(1), familiarity, cosines.amax(1))
 
 
 @dataclass(frozen=True)
 class Exit:
     number: int
-    pool: Pool
-    """The version's entries, under a router that reads summaries."""
-    familiarity: Familiarity
+    heads: ExitHeads
     thresholds: Signals
     """What an image must reach to leave, by its best label. Infinite for a label with no exit."""
     unknown_at: Tensor
@@ -54,7 +63,7 @@ class Exit:
     """The unit summaries of the overrides, whose answers only the whole pass gives."""
 
     def __call__(self, summaries: Tensor) -> EarlyAnswers:
-        probabilities, signals = read(self.pool, self.familiarity, summaries)
+        probabilities, signals = self.heads.read(summaries)
         leaves, probabilities, familiarity = self.decide(probabilities, signals)
         if len(self.corrected):
             nearest = (l2_normalize(summaries, self.corrected.dtype) @ self.corrected.T).amax(1)
@@ -68,9 +77,8 @@ class Exit:
             own >= least[best] for own, least in zip(signals, self.thresholds, strict=True)
         )
         odds, unknown_odds = (x / (1 - x) for x in (signals.familiarity, self.unknown_at[best]))
-        return EarlyAnswers(
-            confident & familiar & near, probabilities, odds / (odds + unknown_odds)
-        )
+        leaves = confident & familiar & near
+        return EarlyAnswers(leaves, probabilities, odds / (odds + unknown_odds))
 
 
 def with_exits(
@@ -87,12 +95,13 @@ def with_exits(
 def exits_files(exits: Mapping[int, Exit]) -> dict[str, bytes]:
     files = {}
     for number, own in exits.items():
-        assert own.familiarity.scales is not None
+        router, within, familiarity = own.heads.pool.router, own.heads.within, own.heads.familiarity
+        assert familiarity.scales is not None
         tensors = {
-            "weight": own.pool.router.weight,
-            "bias": own.pool.router.bias,
-            "prototypes": own.familiarity.prototypes,
-            "scales": own.familiarity.scales,
+            "weights": torch.stack([router.weight, within.weight]),
+            "biases": torch.stack([router.bias, within.bias]),
+            "prototypes": familiarity.prototypes,
+            "scales": familiarity.scales,
             "thresholds": torch.stack(own.thresholds),
             "unknown_at": own.unknown_at,
             "corrected": own.corrected,
@@ -107,12 +116,11 @@ def read_exits(files: Files, pool: Pool, dtype: torch.dtype) -> dict[int, Exit]:
     for name in sorted(name for name in files if name.startswith(_FOLDER)):
         t = {key: x.to(dtype) for key, x in safetensors.torch.load(files[name]).items()}
         number = int(name.removeprefix(_FOLDER).removesuffix(".safetensors"))
+        router, within = map(LinearHead, t["weights"], t["biases"], strict=True)
+        heads = ExitHeads(
+            Pool(pool.entries, router), within, Familiarity(t["prototypes"], t["scales"])
+        )
         exits[number] = Exit(
-            number,
-            Pool(pool.entries, LinearHead(t["weight"], t["bias"])),
-            Familiarity(t["prototypes"], t["scales"]),
-            Signals(*t["thresholds"]),
-            t["unknown_at"],
-            t["corrected"],
+            number, heads, Signals(*t["thresholds"]), t["unknown_at"], t["corrected"]
         )
     return exits

@@ -73,12 +73,12 @@ class Pool:
         self.labels = sorted({label for entry in entries for label in entry.labels})
         self.label_index = {label: index for index, label in enumerate(self.labels)}
         pairs = [(row, label) for row, entry in enumerate(entries) for label in entry.labels]
-        self._pair_entry = torch.tensor([row for row, _ in pairs])
+        self.pair_entries = torch.tensor([row for row, _ in pairs])
         self.pair_labels = torch.tensor([self.label_index[label] for _, label in pairs])
 
     def route(self, queries: Tensor) -> RouterOutput:
         pairs = (scores := self.router.scores(queries.cpu())).softmax(-1)
-        return RouterOutput(scores, pairs, _sum_by(pairs, self._pair_entry, len(self.entries)))
+        return RouterOutput(scores, pairs, _sum_by(pairs, self.pair_entries, len(self.entries)))
 
     def top_rows(self, routed: RouterOutput) -> Tensor:
         """Returns where each image's likeliest entries stand in `entries`: `[images, slots]`."""
@@ -94,7 +94,7 @@ class Pool:
             entry = self.entries[row]
             images, slots = (chosen == entry.id).nonzero(as_tuple=True)
             within = entry.probabilities(features[images, slots])
-            pairs = (self._pair_entry == row).nonzero()[:, 0]
+            pairs = (self.pair_entries == row).nonzero()[:, 0]
             joint[images[:, None], pairs] = mass[images, row, None] * within.to(joint.dtype)
         return self.sum_by_label(joint)
 

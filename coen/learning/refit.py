@@ -10,7 +10,6 @@ from cachetools import LRUCache
 from coen.embeddings.bank import EmbeddingBank
 from coen.embeddings.holdout import stable_sample
 from coen.embeddings.shards import bank_digests
-from coen.embeddings.table import Column
 from coen.evaluation.assessment import assess
 from coen.evaluation.comparison import compare
 from coen.evaluation.cross_validation import cross_validate, to_judge
@@ -18,8 +17,9 @@ from coen.evaluation.doubts import doubted_before, doubts_file
 from coen.evaluation.earning import earn_exits
 from coen.evaluation.scenes import alike_labels
 from coen.evaluation.verdicts import verdicts_file
+from coen.heads.exit_fitting import KeptMoments, SummaryMoments
 from coen.heads.fitting import PoolFit, fit_pool
-from coen.heads.moments import Moments, PoolMoments
+from coen.heads.moments import PoolMoments
 from coen.heads.overrides import Overrides
 from coen.heads.predictor import PoolPredictor
 from coen.heads.subspace_fitting import unchanged_subspaces, with_large_labels
@@ -34,7 +34,7 @@ from coen_schema.report import Dropped
 
 SAMPLE_SIZE = 10_000
 """A larger model's temperatures, thresholds and accuracies come from a sample."""
-CACHED_HEADS = 32
+CACHED_HEADS = 40
 """Routers, entries and exits whose moments stay in RAM: 28 MB each with ViT-B."""
 
 
@@ -42,7 +42,7 @@ class _Fitted(NamedTuple):
     moments: PoolMoments
     fit: PoolFit | None
     """None for a model with no image."""
-    summaries: Mapping[Column, Moments]
+    summaries: KeptMoments
     """Of the exits that were tried."""
 
 
@@ -60,7 +60,7 @@ def refit(
     more_files: Mapping[str, bytes] | None = None,
 ) -> FitResult:
     """Fits the heads to `state`, which was derived from `parent`, and cross-validates them."""
-    bank, old, width = state.bank, parent.state.bank, state.bank.embeddings.width
+    bank, old = state.bank, parent.state.bank
     is_new = bank.differs_from(old)
     added, removed = bank[is_new], old[old.differs_from(bank)]
     old_moments, old_fit, old_summaries = _fit_of(parent, progress)
@@ -72,16 +72,9 @@ def refit(
     progress.advance("checking the version")
     judged = sample | is_new | doubted_before(parent.files, bank)
     checked = cross_validate(fit, images := to_judge(bank, judged))
-    summaries: dict[Column, Moments] = {}
-
-    def summary_moments(column: Column) -> Moments:
-        before = old_summaries.get(column)
-        changes = (added, removed) if before else (bank, EmbeddingBank.empty(width))
-        summaries[column] = (before or Moments.empty(width)).updated(column, *changes, progress)
-        return summaries[column]
-
+    summaries = SummaryMoments(bank, added, removed, old_summaries, progress)
     pool, alike = fit.whole.pool, alike_labels(bank)
-    exits, served = earn_exits(pool, bank, images, checked, sample[judged], alike, summary_moments)
+    exits, served = earn_exits(pool, images, checked, sample[judged], alike, summaries)
     held_out = served[sample[judged] & checked.evaluable]
     familiarity = fit.whole.familiarity.calibrated(
         pool, held_out.familiarity, held_out.entries, held_out.left_early
@@ -110,7 +103,7 @@ def refit(
         )
         | dict(more_files or {}),
     )
-    _remember(files, _Fitted(moments, fit, summaries))
+    _remember(files, _Fitted(moments, fit, summaries.used))
     return FitResult(
         files,
         assess(bank, pool, served, sample[judged], comparison, alike),
