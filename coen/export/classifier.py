@@ -43,10 +43,10 @@ class Classifier(nn.Module):
     def _features(self, tokens: Tokens, slots: Tensor) -> Tensor:
         """Returns `[images, slots, width]`, under the prompts of the entries in those rows."""
         prompts = [entry.prompt for entry in self._pool.entries]
-        features = tokens.query[:, None].expand(-1, slots.shape[1], -1)
-        for shape in sorted({prompt.shape for prompt in prompts if prompt is not None}):
-            fitting = [x if x is not None and x.shape == shape else None for x in prompts]
-            stacked = torch.stack([torch.zeros(shape) if x is None else x for x in fitting])
-            fits = torch.tensor([x is not None for x in fitting])[slots][..., None]
-            features = self.prompt_encoder(tokens, stacked[slots]).where(fits, features)
-        return features
+        queries = tokens.query[:, None].expand(-1, slots.shape[1], -1)
+        if (placeholder := next((x for x in prompts if x is not None), None)) is None:
+            return queries
+        stacked = torch.stack([placeholder if x is None else x for x in prompts])
+        is_prompted = torch.tensor([x is not None for x in prompts])[slots]
+        prompted = self.prompt_encoder.forward(tokens, stacked[slots])
+        return prompted.where(is_prompted[..., None], queries)

@@ -14,7 +14,8 @@ from coen.heads.predictor import PoolPredictor
 from coen.store.bundle import read_bundle
 
 OPSET = 18
-NICENESS = 10
+NICENESS = 4
+"""At 10, a busy machine would take ten times as long over it."""
 
 
 def convert(bundle: Path, weights: Path, target: Path) -> None:

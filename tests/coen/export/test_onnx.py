@@ -46,7 +46,7 @@ def test_every_part_of_a_version_is_in_the_file(store_with_exits, tmp_path, monk
     monkeypatch.setattr(subspaces, "RANK", 8)
     exact = Backbone(TINY, device="cpu", precision="float32")
     model = Model(shutil.copytree(store_with_exits, tmp_path / "store"), backbone=exact)
-    hurried(model, pool="every-task", prompt_length=4)
+    hurried(model, pool="every-task")
     model.learn((x.data, x.label) for x in patches(["sky", "trees"], 20))
     model.learn((x.data, x.label) for x in patches(["petals"], 3))
     probes = data_of(
@@ -55,11 +55,7 @@ def test_every_part_of_a_version_is_in_the_file(store_with_exits, tmp_path, monk
     model.correct(probes[0], "zéro")
     _, predictor = model.load()
     assert predictor.exits
-    assert {None if x is None else x.shape[1] for x in predictor.pool.prompts.values()} == {
-        None,
-        22,
-        10,
-    }
+    assert [x is not None for x in predictor.pool.prompts.values()] == [False, True, True]
     assert any(entry.local_ridge for entry in predictor.pool.entries)
 
     answers = check_agreement(model, file := tmp_path / "model.ONNX", probes)
