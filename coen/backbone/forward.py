@@ -9,6 +9,7 @@ A prompt is one fp32 tensor, `[blocks, 2 * length + 2, width]`. For each block i
 prefix keys, the prefix values, an offset to the state and an offset to the attention query.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -22,6 +23,8 @@ from coen.backbone.kernels import Layer, layer_norm, linear_layers, self_attenti
 from coen.backbone.tokens import GoesOn, Tokens
 
 STATE_OFFSET_SCALE = 0.3
+MIN_ROWS = 4
+"""Fewer get kernels that round differently, and no answer may depend on its batch."""
 
 type Stage = Callable[[Tensor], tuple[Tensor, ...]]
 """A run of blocks. Its input and each of its outputs have a row for each image."""
@@ -142,14 +145,17 @@ class PromptEncoder(nn.Module):
 
     def _finish(self, state: Tensor, patches: tuple[Tensor, ...], prompts: Tensor) -> Tensor:
         """Takes [CLS] through the last `len(patches)` blocks and the final norm."""
-        slots = prompts.shape[1]
-        # A lone row gets a kernel that rounds differently, and no answer may depend on its batch.
-        state = state.float()[:, None].expand(-1, 2 if slots == 1 == state.shape[0] else slots, -1)
+        images, slots = state.shape[0], prompts.shape[1]
+        if not torch.compiler.is_exporting() and images * slots < MIN_ROWS:
+            rows = torch.arange(math.ceil(MIN_ROWS / slots)) % images
+            own = prompts[rows] if len(prompts) > 1 else prompts
+            return self._finish(state[rows], tuple(x[rows] for x in patches), own)[:images]
+        state = state.float()[:, None].expand(-1, slots, -1)
         per_block = prompts.to(state.device).unbind(2)
         for block, x, prompt in zip(self.blocks[-len(patches) :], patches, per_block, strict=True):
             state = _side_block(block, state + STATE_OFFSET_SCALE * prompt[:, :, -2], x, prompt)
         weight, bias = self.norm.weight.float(), self.norm.bias.float()
-        return F.layer_norm(state[:, :slots], (self.width,), weight, bias, self.norm.eps)
+        return F.layer_norm(state, (self.width,), weight, bias, self.norm.eps)
 
 
 def _side_block(block: Block, state: Tensor, patches: Tensor, prompt: Tensor) -> Tensor:

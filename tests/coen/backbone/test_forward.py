@@ -105,6 +105,17 @@ def test_the_images_that_go_on_get_the_tokens_of_a_whole_pass(exact, pixels):
     assert exact.encode_remaining(pixels[:2], all_but_the_first) is None
 
 
+@pytest.mark.parametrize("slots", [1, 2])
+def test_an_image_alone_gets_the_very_features_that_it_gets_in_a_batch(exact, pixels, slots):
+    prompts = torch.stack([random_prompt(n) for n in range(slots)])[None]
+    tokens = exact.encode(pixels)
+    whole = exact.prompt_encoder(tokens, prompts)
+    for count in (1, 2, 3):
+        assert torch.equal(
+            exact.prompt_encoder(tokens[torch.arange(count)], prompts), whole[:count]
+        )
+
+
 def test_each_slot_of_each_image_reads_its_own_prompt(exact, pixels):
     tokens, prompts = exact.encode(pixels), torch.stack([random_prompt(n) for n in range(3)])
     chosen = torch.tensor([[0, 1], [2, 0], [1, 1], [2, 1]])

@@ -46,6 +46,8 @@ def test_every_part_of_a_version_is_in_the_file(store_with_exits, tmp_path, monk
     monkeypatch.setattr(subspaces, "RANK", 8)
     exact = Backbone(TINY, device="cpu", precision="float32")
     model = Model(shutil.copytree(store_with_exits, tmp_path / "store"), backbone=exact)
+    hurried(model, min_images=100)  # So that these join, and any two labels have 128 neighbours.
+    model.learn((x.data, x.label) for x in digits("01347", 10, start=60))
     hurried(model, pool="every-task")
     model.learn((x.data, x.label) for x in patches(["sky", "trees"], 20))
     model.learn((x.data, x.label) for x in patches(["petals"], 3))
