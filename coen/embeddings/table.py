@@ -42,7 +42,7 @@ class EmbeddingTable:
 
     @property
     def columns(self) -> list[Column]:
-        """Those that every row has. Images that CoEn 0.1 learnt have no summaries."""
+        """Those that every row has. Images that an earlier CoEn learnt have no summaries."""
         numbers = (self.ids // _ROWS_A_BLOCK).unique().tolist()
         own = [set(self.blocks[number]) for number in numbers]
         return sorted(set.intersection(*own)) if own else []
