@@ -23,8 +23,8 @@ from coen.backbone.kernels import Layer, layer_norm, linear_layers, self_attenti
 from coen.backbone.tokens import GoesOn, Tokens
 
 STATE_OFFSET_SCALE = 0.3
-MIN_ROWS = 4
-"""Fewer get kernels that round differently, and no answer may depend on its batch."""
+ROWS_AT_ONCE = 4
+"""Rows left over get kernels that round differently, and no answer may depend on its batch."""
 
 type Stage = Callable[[Tensor], tuple[Tensor, ...]]
 """A run of blocks. Its input and each of its outputs have a row for each image."""
@@ -146,8 +146,9 @@ class PromptEncoder(nn.Module):
     def _finish(self, state: Tensor, patches: tuple[Tensor, ...], prompts: Tensor) -> Tensor:
         """Takes [CLS] through the last `len(patches)` blocks and the final norm."""
         images, slots = state.shape[0], prompts.shape[1]
-        if not torch.compiler.is_exporting() and images * slots < MIN_ROWS:
-            rows = torch.arange(math.ceil(MIN_ROWS / slots)) % images
+        if not torch.compiler.is_exporting() and images * slots % ROWS_AT_ONCE:
+            rows = torch.arange(images + -images % (ROWS_AT_ONCE // math.gcd(ROWS_AT_ONCE, slots)))
+            rows %= images
             own = prompts[rows] if len(prompts) > 1 else prompts
             return self._finish(state[rows], tuple(x[rows] for x in patches), own)[:images]
         state = state.float()[:, None].expand(-1, slots, -1)

@@ -105,6 +105,9 @@ def test_the_images_that_go_on_get_the_tokens_of_a_whole_pass(exact, pixels):
     assert exact.encode_remaining(pixels[:2], all_but_the_first) is None
 
 
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() != "AVX2", reason="Only AVX2's rounding is known."
+)
 @pytest.mark.parametrize("slots", [1, 2])
 def test_an_image_alone_gets_the_very_features_that_it_gets_in_a_batch(exact, pixels, slots):
     prompts = torch.stack([random_prompt(n) for n in range(slots)])[None]
