@@ -9,9 +9,10 @@
 `coen.backbone.forward` holds the arithmetic of steps 1 and 3.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
@@ -23,6 +24,7 @@ from coen.backbone.tokens import Tokens
 from coen.data.images import Pixels
 from coen.data.labels import near_match, normalised
 from coen.errors import InvalidInputError
+from coen_schema.answer import Neighbour
 from coen_schema.report import Acceptance
 
 
@@ -42,6 +44,17 @@ class Prediction:
     """How like the taught images it is, up to 1. `unknown` is decided on it."""
     accept: bool | None = None
     """Whether it can be taken without a person's look. None until the model has a precision."""
+    id: str | None = field(default=None, compare=False)
+    """The SHA-256 of the image's file, by which the review queue knows it."""
+    neighbours: list[Neighbour] | None = None
+
+
+class Answer(NamedTuple):
+    prediction: Prediction
+    probabilities: Tensor
+    """Of all the version's labels."""
+    query: Tensor | None = None
+    """None if the image left the ViT early."""
 
 
 class Features(NamedTuple):
@@ -94,7 +107,10 @@ class HasExits(Protocol):
 
 @dataclass(frozen=True)
 class Request:
-    """One image, and the version that is to classify it."""
+    """One image, and the version that is to classify it.
+
+    Requests that hold the very same `pixels` share a backbone pass.
+    """
 
     pixels: Pixels
     predictor: Predictor
@@ -102,6 +118,13 @@ class Request:
     allowed: Tensor | None = None
     """From `allowed_labels`."""
     acceptance: Acceptance | None = None
+    id: str | None = None
+    needs_query: bool = False
+    """The image then takes the whole pass, even if an exit has answered for it."""
+
+
+def image_id(file: bytes) -> str:
+    return hashlib.sha256(file).hexdigest()
 
 
 def allowed_labels(predictor: Predictor, labels: Iterable[str] | None) -> Tensor | None:
@@ -122,33 +145,55 @@ def predict(
     backbone: Backbone, requests: Sequence[Request], tokens: Tokens | None = None
 ) -> list[Prediction]:
     """Returns a prediction for each request. Pass `tokens` if the images are already encoded."""
-    predictions: dict[int, Prediction] = {}
+    return [answer.prediction for answer in answer_all(backbone, requests, tokens)]
 
-    def waiting() -> list[int]:
-        return [row for row in range(len(requests)) if row not in predictions]
+
+def answer_all(
+    backbone: Backbone, requests: Sequence[Request], tokens: Tokens | None = None
+) -> list[Answer]:
+    sharing: dict[int, list[int]] = defaultdict(list)
+    for row, request in enumerate(requests):
+        sharing[id(request.pixels) if tokens is None else row].append(row)
+    images = list(sharing.values())  # The requests of each image that is still in the pass.
+    answers: dict[int, Answer] = {}
+
+    def waiting() -> tuple[list[int], list[int]]:
+        """Returns the rows of the unanswered requests, and the places of their images."""
+        found = {row: n for n, rows in enumerate(images) for row in rows if row not in answers}
+        return list(found), list(found.values())
 
     def goes_on(exit_number: int, summaries: Tensor) -> Tensor:
-        rows = waiting()
-        early = _answer_early([requests[row] for row in rows], exit_number, summaries)
-        predictions.update((rows[place], answer) for place, answer in early.items())
-        return torch.tensor([n for n in range(len(rows)) if n not in early], dtype=torch.long)
+        rows, places = waiting()
+        early = _answer_early([requests[row] for row in rows], exit_number, summaries[places])
+        answers.update((rows[place], answer) for place, answer in early.items())
+        staying = [
+            place
+            for place, own in enumerate(images)
+            if any(row not in answers or requests[row].needs_query for row in own)
+        ]
+        images[:] = [images[place] for place in staying]
+        return torch.tensor(staying, dtype=torch.long)
 
     if tokens is None:
-        tokens = backbone.encode_remaining([request.pixels for request in requests], goes_on)
+        tokens = backbone.encode_remaining([requests[rows[0]].pixels for rows in images], goes_on)
     else:
         tokens = tokens.remaining(goes_on)
     if tokens:
-        rows = waiting()
-        late = _answer_in_full(backbone, [requests[row] for row in rows], tokens)
-        predictions.update((rows[place], answer) for place, answer in late.items())
-    return [predictions[row] for row in range(len(requests))]
+        rows, places = waiting()
+        if rows:
+            own = tokens if places == list(range(len(tokens))) else tokens[torch.tensor(places)]
+            late = _answer_in_full(backbone, [requests[row] for row in rows], own)
+            answers.update((rows[place], answer) for place, answer in late.items())
+        for rows, query in zip(images, tokens.query.cpu(), strict=True):
+            answers.update((row, answers[row]._replace(query=query)) for row in rows)
+    return [answers[row] for row in range(len(requests))]
 
 
 def _answer_early(
     requests: Sequence[Request], exit_number: int, summaries: Tensor
-) -> dict[int, Prediction]:
-    """Returns the predictions of the images that leave here, by row."""
-    predictions: dict[int, Prediction] = {}
+) -> dict[int, Answer]:
+    """Returns the answers of the images that leave here, by row."""
+    answers: dict[int, Answer] = {}
     for predictor, rows in _rows_by_predictor(requests).items():
         if not (isinstance(predictor, HasExits) and exit_number in predictor.exits):
             continue
@@ -163,13 +208,13 @@ def _answer_early(
         leaving = [rows[place] for place in places]
         own = [requests[row] for row in leaving]
         ranked = _ranked(own, probabilities[places], familiarities[places])
-        predictions.update(zip(leaving, ranked, strict=True))
-    return predictions
+        answers.update(zip(leaving, ranked, strict=True))
+    return answers
 
 
 def _answer_in_full(
     backbone: Backbone, requests: Sequence[Request], tokens: Tokens
-) -> dict[int, Prediction]:
+) -> dict[int, Answer]:
     queries, rows_of = tokens.query.cpu(), _rows_by_predictor(requests)
     routings = {predictor: predictor.route(queries[rows]) for predictor, rows in rows_of.items()}
     slots: dict[int, Slots] = {}
@@ -178,14 +223,14 @@ def _answer_in_full(
 
     features = prompted_features(backbone.prompt_encoder, tokens, [slots[n] for n in sorted(slots)])
 
-    predictions: dict[int, Prediction] = {}
+    answers: dict[int, Answer] = {}
     for predictor, rows in rows_of.items():
         own = [requests[row] for row in rows]
         prompted = torch.stack([features[row] for row in rows])
         inputs = Features([request.pixels for request in own], queries[rows], prompted)
         ranked = _ranked(own, *routings[predictor].classify(inputs))
-        predictions.update(zip(rows, ranked, strict=True))
-    return predictions
+        answers.update(zip(rows, ranked, strict=True))
+    return answers
 
 
 def _rows_by_predictor(requests: Sequence[Request]) -> dict[Predictor, list[int]]:
@@ -197,7 +242,7 @@ def _rows_by_predictor(requests: Sequence[Request]) -> dict[Predictor, list[int]
 
 def _ranked(
     requests: Sequence[Request], probabilities: Tensor, familiarities: Tensor
-) -> Iterator[Prediction]:
+) -> Iterator[Answer]:
     for request, own, familiarity in zip(
         requests, probabilities, familiarities.tolist(), strict=True
     ):
@@ -215,4 +260,6 @@ def _ranked(
             # By the probability among all labels: an image of another may have strayed in.
             is_sure = rule.threshold is not None and float(own[indices[0]]) >= rule.threshold
             accept = is_sure and not unknown and top[0].label not in rule.excluded_labels
-        yield Prediction(*top[0], top, unknown, round(familiarity, 6), accept)
+        yield Answer(
+            Prediction(*top[0], top, unknown, round(familiarity, 6), accept, request.id), own
+        )

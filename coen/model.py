@@ -2,8 +2,10 @@
 
 import io
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Unpack
@@ -13,13 +15,15 @@ from coen.data.dataset import Source, read_options
 from coen.data.in_memory import ImageSource, named_contents, reduced_bytes
 from coen.data.labels import printable
 from coen.defaults import DEFAULT_MODEL, DEFAULT_STORE, DEFAULT_TOP_K
-from coen.errors import InvalidInputError
+from coen.errors import ConflictError, DamagedStoreError, InvalidInputError
 from coen.export import Target, export
-from coen.inference import Prediction, Predictor, Request, allowed_labels, predict
+from coen.inference import Prediction, Predictor, Request, allowed_labels, answer_all, image_id
 from coen.jobs.job import Candidate, Job
 from coen.jobs.spec import Edit, JobSpec
 from coen.owner import Labelled, Owner
 from coen.progress import OnProgress
+from coen.review.entries import candidate_of
+from coen.review.queue import ReviewQueue
 from coen.runtime import Runtime
 from coen.store import holdings, open_storage
 from coen.store.examples import Example, read_dropped
@@ -27,6 +31,7 @@ from coen.store.history import read_history
 from coen.store.owner import read_owner
 from coen.store.records import Manifest
 from coen.store.storage import Storage
+from coen.store.traffic import end_if_void
 from coen.store.versions import Versions
 from coen.testset.judge import acceptance_of
 from coen.testset.store import KeptImages
@@ -34,6 +39,7 @@ from coen_schema.export import ExportFormat
 from coen_schema.history import Diff, Event
 from coen_schema.reading import ReadArguments
 from coen_schema.report import Report
+from coen_schema.review import Review, ReviewItems
 
 
 @dataclass(frozen=True)
@@ -126,25 +132,63 @@ class Model(Owner):
         top_k: int = DEFAULT_TOP_K,
         version: int | None = None,
         labels: Iterable[str] | None = None,
+        neighbours: int = 0,
+        review: bool = False,
     ) -> list[Prediction]:
         """Returns a prediction for each image, given as a file, a PIL image, an array or a tensor.
 
-        With `labels`, only those can be the answer.
+        With `labels`, only those can be the answer. With `review`, the review queue may keep some.
         """
         if top_k < 1:
             raise InvalidInputError("top_k must be at least 1.")
-        tag = self.store.tag(version)
+        tag, owner = self.store.tag(version), read_owner(self.store)
         predictor, backbone = self.runtime.load_with_backbone(self.store, tag)
-        allowed = allowed_labels(predictor, labels)
-        acceptance = acceptance_of(self.store, self.runtime, tag, read_owner(self.store))
+        asking = partial(
+            Request,
+            predictor=predictor,
+            top_k=top_k,
+            allowed=allowed_labels(predictor, labels),
+            acceptance=acceptance_of(self.store, self.runtime, tag, owner),
+            needs_query=bool(neighbours),
+        )
+        explained = self.runtime.with_neighbours(self.store, tag, neighbours)
+        files = (((name, image_id(data)), data) for name, data in named_contents(images))
 
-        predictions = []
-        for batch in backbone.decode_batches(named_contents(images), bulk=True):
-            if batch.failures:
-                raise InvalidInputError("{}: {}".format(*batch.failures[0]))
-            requests = [Request(x, predictor, top_k, allowed, acceptance) for x in batch.pixels]
-            predictions += predict(backbone, requests)
+        predictions: list[Prediction] = []
+        for batch in backbone.decode_batches(files, bulk=True):
+            for (name, _), reason in batch.failures:
+                raise InvalidInputError(f"{name}: {reason}")
+            requests = [
+                asking(x, id=key) for x, (_, key) in zip(batch.pixels, batch.items, strict=True)
+            ]
+            answers = answer_all(backbone, requests)
+            predictions += map(explained, answers)
+            if review and owner.review_queue:
+                found = map(partial(candidate_of, tag.version), requests, answers, strict=True)
+                self._queue.add([candidate for candidate in found if candidate])
         return predictions
+
+    def review_queue(self) -> ReviewItems:
+        self.store.check_exists()
+        return ReviewItems(size=read_owner(self.store).review_queue, items=self._queue.items())
+
+    def review_image(self, image_id: str) -> bytes:
+        """Returns a queued image as PNG. For half an hour it then gives way to no other."""
+        return self._queue.look_at(image_id)
+
+    def review(
+        self,
+        labels: Mapping[str, str] | None = None,
+        *,
+        dismiss: Iterable[str] = (),
+        new_label: bool = False,
+        activate: bool = True,
+    ) -> LearnResult | None:
+        """Teaches queued images, by id, as one version. With only `dismiss` there is none."""
+        review = Review(labels=dict(labels or {}), dismiss=list(dismiss), new_label=new_label)
+        self.job(spec := JobSpec(kind="review", review=review, activate=activate)).check(None)
+        self._queue.record(review, self.actor)
+        return self._run(spec, None) if review.labels else None
 
     @property
     def active(self) -> int | None:
@@ -176,12 +220,16 @@ class Model(Owner):
 
     def rollback(self, version: int | None = None) -> int:
         """Activates any kept version, by default the active one's parent. Deletes nothing."""
-        return self.store.roll_back(version, self.actor, self.runtime.backbone_for)
+        active = self.store.roll_back(version, self.actor, self.runtime.backbone_for)
+        end_if_void(self.store)
+        if self.store.find_task(active).kind == "review":  # A held one, whose images were waiting.
+            self._tidy_queue()
+        return active
 
     def purge(self, *, dry_run: bool = False) -> list[int]:
         """Removes for good what the active version has dropped, and returns the versions that go.
 
-        Those are the versions that hold a dropped image. Dropped test images go too.
+        Those are the versions that hold a dropped image. Dropped test and queued images go too.
         """
 
         def holders() -> list[int]:
@@ -192,6 +240,8 @@ class Model(Owner):
         if dry_run:
             return holders()
         removed = self.store.remove(holders, self.actor)
+        end_if_void(self.store)
+        self._queue.tidy()
         KeptImages(self.store).remove(set(self.store.version(None).dropped_tests))
         self.store.erase_history()
         return removed
@@ -199,14 +249,17 @@ class Model(Owner):
     def prune(
         self, versions: Iterable[int] = (), *, keep: int | None = None, dry_run: bool = False
     ) -> list[int]:
-        """Removes for good the given versions, or all but the active and the `keep` newest."""
+        """Removes for good the given versions, or all but those in use and the `keep` newest."""
         named = sorted({self.store.tag(version).version for version in versions})
         if bool(named) == (keep is not None) or (keep or 0) < 0:
             raise InvalidInputError("Give either the versions to prune, or how many to keep.")
 
         def chosen() -> list[int]:
             newest_first = [r.version for r in self.store.registrations() if not r.removed][::-1]
-            return named or sorted(set(newest_first[keep:]) - {self.active or 0})
+            tried = split.version if (split := read_owner(self.store).traffic) else None
+            if tried in named:
+                raise ConflictError(f"Version {tried} gets traffic. End that first.")
+            return named or [x for x in newest_first[keep:][::-1] if x not in (self.active, tried)]
 
         self.store.check_exists()
         if dry_run:
@@ -217,8 +270,8 @@ class Model(Owner):
         return removed
 
     def delete(self) -> None:
-        """Removes the model for good, with its versions, test set and history."""
-        with self.store.lock():
+        """Removes the model for good, with its versions, test set, review queue and history."""
+        with self._queue.lock(), self.store.lock():
             self.store.delete()
 
     def load(self, version: int | None = None) -> tuple[int, Predictor]:
@@ -238,7 +291,18 @@ class Model(Owner):
 
     def activate(self, manifest: Manifest) -> LearnResult:
         activated = not manifest.report.held_back and self.store.activate(manifest, self.actor)
+        if activated:
+            self._tidy_queue()
         return LearnResult(manifest.version, activated, manifest.report)
+
+    def _tidy_queue(self) -> None:
+        """Deletes the pixels of what the live version has been taught, or has dropped."""
+        with suppress(DamagedStoreError):  # A damaged queue must not hold up a swap.
+            self._queue.tidy()
+
+    @property
+    def _queue(self) -> ReviewQueue:
+        return ReviewQueue(self.store, self.runtime)
 
     def _run(
         self, spec: JobSpec, source: Source | None, on_progress: OnProgress | None = None

@@ -1,4 +1,4 @@
-"""The part of `Model` that has to do with its test set and its settings."""
+"""The part of `Model` that has to do with its test set, its settings and its traffic."""
 
 import uuid
 from collections import Counter
@@ -15,10 +15,12 @@ from coen.data.in_memory import Pairs, open_pairs
 from coen.data.labelled import Dataset
 from coen.data.labelling.splits import Split
 from coen.data.screening import check_has_an_image, dry_run
-from coen.errors import InvalidInputError, NotFoundError
+from coen.errors import ConflictError, InvalidInputError, NotFoundError
 from coen.progress import OnProgress, Progress
+from coen.review.queue import ReviewQueue
 from coen.runtime import Runtime
 from coen.store.owner import read_owner, update_owner
+from coen.store.traffic import read_traffic, set_split
 from coen.store.versions import Versions
 from coen.testset.adding import check_addition, prepare_addition
 from coen.testset.judge import Judge, Subject, acceptance_of
@@ -27,6 +29,7 @@ from coen.testset.store import KeptImages
 from coen_schema.owner import ModelSettings, SettingsChange, TestSetAddition, TestSetSummary
 from coen_schema.reading import DryRun, ReadArguments, ReadOptions, first_problem
 from coen_schema.report import TestScore
+from coen_schema.traffic import Traffic, TrafficChange
 
 type Labelled = str | PathLike[str] | Pairs | Dataset
 """A folder or archive, or pairs of (image, label)."""
@@ -43,7 +46,7 @@ class Owner:
         return ModelSettings(**dict(owner), acceptance=acceptance)
 
     def update_settings(self, **changes: float | None) -> ModelSettings:
-        """Takes `precision` and `max_drop`. They apply at once, and to every version."""
+        """Takes `precision`, `max_drop` and `review_queue`. They apply at once."""
         try:
             checked = SettingsChange.model_validate(changes).model_dump(exclude_unset=True)
         except ValidationError as error:
@@ -51,7 +54,34 @@ class Owner:
         self._check_exists()
         with self.store.lock():
             update_owner(self.store, **checked)
+        if "review_queue" in checked:
+            ReviewQueue(self.store, self.runtime).tidy()
         return self.settings()
+
+    def traffic(self) -> Traffic:
+        return read_traffic(self.store)
+
+    def set_traffic(
+        self, version: int, *, share: float | None = None, shadow: bool = False
+    ) -> Traffic:
+        """Has servers give `version` a share of their requests, or a copy. Counting starts anew."""
+        try:
+            change = TrafficChange(version=version, share=share, shadow=shadow)
+        except ValidationError as error:
+            raise InvalidInputError(first_problem(error)) from None
+        self.runtime.load(self.store, self.store.tag(version))  # Refuses what could not answer.
+        with self.store.lock():
+            if self.store.tag(version).version == self.store.active().version:
+                raise ConflictError(f"Version {version} is live already. Name another to try.")
+            set_split(self.store, change)
+        return self.traffic()
+
+    def end_traffic(self) -> Traffic:
+        """Returns the last counts of the split that it ends."""
+        last = self.traffic()
+        with self.store.lock():
+            set_split(self.store, None)
+        return last
 
     def add_test_images(
         self,

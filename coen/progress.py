@@ -1,6 +1,7 @@
 """How far a task has come."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 OnProgress = Callable[[str, float], None]
 """Called often with the stage and the share done. It cancels the task by raising."""
@@ -16,6 +17,13 @@ class Progress:
 
     def expect(self, units: float) -> None:
         self._expected += units
+
+    @contextmanager
+    def reserving(self, units: float) -> Iterator[None]:
+        """Counts work that may follow the block, and that will then announce itself."""
+        self.expect(units)
+        yield
+        self.expect(-units)
 
     def advance(self, stage: str, units: float = 0) -> None:
         self._done += units

@@ -1,17 +1,22 @@
 """What all the models of one process share: the backbone, the recipes and loaded versions."""
 
 import threading
+from collections.abc import Callable
+from dataclasses import replace
 
 from cachetools import LRUCache, cachedmethod
 
 from coen.backbone import Backbone
 from coen.data.preprocessing import PREPROCESSINGS
-from coen.errors import ConflictError
-from coen.inference import Predictor
+from coen.embeddings.neighbours import taught_images
+from coen.errors import ConflictError, InvalidInputError
+from coen.heads.predictor import PoolPredictor
+from coen.inference import Answer, Prediction, Predictor
 from coen.recipe import Recipe
 from coen.recipes import build_recipe
 from coen.store.records import Manifest, Tag
 from coen.store.versions import Versions
+from coen_schema.answer import MAX_NEIGHBOURS
 
 LOADED_VERSIONS = 64
 
@@ -55,3 +60,21 @@ class Runtime:
 
     def load(self, versions: Versions, tag: Tag) -> Predictor:
         return self.load_with_backbone(versions, tag)[0]
+
+    def with_neighbours(
+        self, versions: Versions, tag: Tag, count: int
+    ) -> Callable[[Answer], Prediction]:
+        """Returns a function that adds that many of the version's taught images to an answer."""
+        if not count:
+            return lambda answer: answer.prediction
+        if not 0 < count <= MAX_NEIGHBOURS:
+            raise InvalidInputError(f"neighbours must be from 0 to {MAX_NEIGHBOURS}.")
+        if not isinstance(self.load(versions, tag), PoolPredictor):
+            raise ConflictError("This model's recipe keeps no embeddings to find neighbours by.")
+        taught = taught_images(versions, tag)
+
+        def explained(answer: Answer) -> Prediction:
+            assert answer.query is not None
+            return replace(answer.prediction, neighbours=taught.nearest(answer.query, count))
+
+        return explained

@@ -91,6 +91,7 @@ class Client(_Base[httpx.Client]):
     _open = httpx.Client
 
     health = _blocking(operations.health)
+    rights = _blocking(operations.rights)
     models = _blocking(operations.models)
     classify = _blocking(operations.classify)
     submit = _blocking(operations.submit)
@@ -102,6 +103,12 @@ class Client(_Base[httpx.Client]):
     export_version = _blocking(operations.export_version)
     settings = _blocking(operations.settings)
     update_settings = _blocking(operations.update_settings)
+    review_queue = _blocking(operations.review_queue)
+    review_image = _blocking(operations.review_image)
+    review = _blocking(operations.review)
+    traffic = _blocking(operations.traffic)
+    set_traffic = _blocking(operations.set_traffic)
+    end_traffic = _blocking(operations.end_traffic)
     add_test_images = _blocking(operations.add_test_images)
     test_set = _blocking(operations.test_set)
     delete_test_set = _blocking(operations.delete_test_set)
@@ -147,6 +154,7 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     _open = httpx.AsyncClient
 
     health = _awaitable(operations.health)
+    rights = _awaitable(operations.rights)
     models = _awaitable(operations.models)
     classify = _awaitable(operations.classify)
     submit = _awaitable(operations.submit)
@@ -158,6 +166,12 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     export_version = _awaitable(operations.export_version)
     settings = _awaitable(operations.settings)
     update_settings = _awaitable(operations.update_settings)
+    review_queue = _awaitable(operations.review_queue)
+    review_image = _awaitable(operations.review_image)
+    review = _awaitable(operations.review)
+    traffic = _awaitable(operations.traffic)
+    set_traffic = _awaitable(operations.set_traffic)
+    end_traffic = _awaitable(operations.end_traffic)
     add_test_images = _awaitable(operations.add_test_images)
     test_set = _awaitable(operations.test_set)
     delete_test_set = _awaitable(operations.delete_test_set)

@@ -19,6 +19,8 @@ from coen_schema.history import Diff, Event
 from coen_schema.owner import ModelSettings, TestSetSummary
 from coen_schema.reading import DryRun, ReadArguments, ReadOptions, first_problem
 from coen_schema.report import TestScore
+from coen_schema.review import ReviewItems
+from coen_schema.traffic import Traffic
 
 IMAGES_PER_REQUEST = 64
 BYTES_PER_REQUEST = 32 * 2**20
@@ -33,6 +35,10 @@ def health(model: str) -> Operation[wire.Health]:
     return _get("/health", wire.Health)
 
 
+def rights(model: str) -> Operation[wire.Rights]:
+    return _get("/v1/key", wire.Rights)
+
+
 def models(model: str) -> Operation[list[str]]:
     return (yield from _get("/v1/models", wire.Models)).models
 
@@ -44,18 +50,30 @@ def classify(
     top_k: int | None = None,
     version: int | None = None,
     labels: Iterable[str] | None = None,
+    neighbours: int = 0,
+    review: bool = True,
+    continued: bool = False,
 ) -> Operation[wire.Classification]:
     """Classifies any number of paths or bytes. A bad image gets an `Error` in its place.
 
-    With `labels`, only those can be the answer.
+    With `labels`, only those can be the answer. Without `review`, the review queue keeps none.
+    `continued` says that `version` answered an earlier call, of which this is the next part.
     """
     if labels is not None and not (labels := [labels] if isinstance(labels, str) else [*labels]):
         raise ClientError("`labels` is empty. Name a label, or leave it out to allow all.")
     sources = iter([images] if isinstance(images, str | PathLike | bytes) else images)
-    parts = []
+    parts, is_traffic = [], version is None or continued
     while chunk := (yield partial(_next_chunk, sources)):
         files = [("files", ("image", data)) for data in chunk]
-        options = {"files": files, "params": _given(top_k=top_k, version=version, labels=labels)}
+        params = _given(
+            top_k=top_k,
+            version=version,
+            labels=labels,
+            neighbours=neighbours or None,
+            review=None if review else False,
+            continued=(is_traffic and version is not None) or None,
+        )
+        options = {"files": files, "params": params}
         request = Request("POST", _path(model, "classify"), options, repeatable=True)
         parts.append((yield from call(request, wire.Classification)))
         version = parts[0].version  # One version answers for all, whatever goes live meanwhile.
@@ -181,9 +199,51 @@ def settings(model: str) -> Operation[ModelSettings]:
 
 
 def update_settings(model: str, /, **changes: float | None) -> Operation[ModelSettings]:
-    """Takes `precision` and `max_drop`. A precision of None turns `accept` off."""
+    """Takes `precision`, `max_drop` and `review_queue`. A precision of None turns `accept` off."""
     request = Request("PATCH", _path(model, "settings"), {"json": changes}, repeatable=True)
     return call(request, ModelSettings)
+
+
+def review_queue(model: str) -> Operation[ReviewItems]:
+    return _get(_path(model, "review"), ReviewItems)
+
+
+def review_image(model: str, image_id: str) -> Operation[bytes]:
+    """Returns a queued image as PNG. For half an hour it then gives way to no other."""
+    return fetch(Request("GET", _path(model, "review", image_id, "image"), repeatable=True))
+
+
+def review(
+    model: str,
+    labels: Mapping[str, str] | None = None,
+    *,
+    dismiss: Iterable[str] = (),
+    new_label: bool = False,
+    activate: bool = True,
+    on_progress: OnProgress | None = None,
+) -> Operation[wire.Task]:
+    """Teaches queued images, by id, as one version. With only `dismiss` there is none."""
+    decided = {"labels": dict(labels or {}), "dismiss": list(dismiss), "new_label": new_label}
+    options = {"json": decided, "params": {"activate": activate}}
+    submitting = call(Request("POST", _path(model, "review"), options), wire.Task)
+    return _succeeding(model, submitting, on_progress)
+
+
+def traffic(model: str) -> Operation[Traffic]:
+    return _get(_path(model, "traffic"), Traffic)
+
+
+def set_traffic(
+    model: str, version: int, *, share: float | None = None, shadow: bool = False
+) -> Operation[Traffic]:
+    """Gives `version` a share of the requests, or as a shadow a copy. Counting starts anew."""
+    options = {"json": {"version": version, "share": share, "shadow": shadow}}
+    return call(Request("PUT", _path(model, "traffic"), options, repeatable=True), Traffic)
+
+
+def end_traffic(model: str) -> Operation[Traffic]:
+    """Returns the last counts of the split that it ends."""
+    return call(Request("DELETE", _path(model, "traffic")), Traffic)
 
 
 def add_test_images(

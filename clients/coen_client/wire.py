@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from coen_schema.answer import Neighbour, Score
 from coen_schema.history import Event
 from coen_schema.owner import TestSetAddition
 from coen_schema.report import Kind, Report
 
 SHA256 = r"^[0-9a-f]{64}$"
 Number = Annotated[int, Field(ge=1, lt=2**31)]
+Right = Literal["classify", "propose", "change"]
 TaskState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
@@ -26,9 +28,12 @@ class Health(BaseModel):
     backbone: str
 
 
-class Score(BaseModel):
-    label: str
-    confidence: float
+class Rights(BaseModel):
+    """What the request's key may do. A server without keys allows everything."""
+
+    name: str | None
+    right: Right
+    models: list[str] | None = Field(description="Null is every model.")
 
 
 class Prediction(Score):
@@ -38,6 +43,10 @@ class Prediction(Score):
     accept: bool | None = Field(
         default=None,
         description="It can be taken without a person's look. Null until a precision is set.",
+    )
+    id: str | None = Field(default=None, description="The file's SHA-256, as in the review queue.")
+    neighbours: list[Neighbour] | None = Field(
+        default=None, description="On request: the taught images that it is most like."
     )
 
 

@@ -33,8 +33,8 @@ class Event(Schema):
     time: datetime
     actor: str | None = Field(description="The name of the key that acted.")
     action: str = Field(
-        description="submit, cancel or fail of a task; learn, correct, edit or import of a saved "
-        "version; activate, rollback or remove."
+        description="submit, cancel or fail of a task; learn, correct, review, edit or import of a "
+        "saved version; activate, rollback or remove."
     )
     version: int | None = None
     task: str | None = None

@@ -7,12 +7,17 @@ from pydantic import BaseModel, ConfigDict, Field
 from coen_schema.base import Schema
 from coen_schema.reading import Reading, Skipped
 from coen_schema.report import Acceptance
+from coen_schema.review import MAX_REVIEW_QUEUE
 
 Precision = Annotated[
     float, Field(ge=0.5, lt=1, description="The share of accepted answers that must be right.")
 ]
 MaxDrop = Annotated[
     float, Field(ge=0, le=1, description="A version that loses more on the test set is held.")
+]
+QueueSize = Annotated[
+    int,
+    Field(ge=0, le=MAX_REVIEW_QUEUE, description="How many images to keep for review. 0 is off."),
 ]
 DEFAULT_MAX_DROP = 0.03
 
@@ -24,11 +29,13 @@ class SettingsChange(BaseModel):
 
     precision: Precision | None = None
     max_drop: MaxDrop = DEFAULT_MAX_DROP
+    review_queue: QueueSize = 0
 
 
 class ModelSettings(Schema):
     precision: Precision | None
     max_drop: MaxDrop
+    review_queue: QueueSize = 0
     acceptance: Acceptance | None = Field(
         description="What `precision` means for the live version."
     )

@@ -7,7 +7,9 @@ from pydantic import Field
 from coen_schema.base import Schema
 from coen_schema.reading import Reading, Skipped
 
-Kind = Literal["learn", "correct", "edit", "import", "test-set"]
+Kind = Literal["learn", "correct", "review", "edit", "import", "test-set"]
+TEACHING = ("learn", "correct", "review")
+"""The kinds that bring images to learn."""
 
 
 class Transfer(Schema):

@@ -60,7 +60,9 @@ def load_resized(name: str, weights: Path, size: int | None) -> tuple[VisionTran
 
 def check_size(vit: VisionTransformer, size: int | None) -> None:
     patch = vit.patch_embed.patch_size[0]
-    if size is not None and (size % patch or not 2 * patch <= size <= MAX_SIZE):
+    if size is None or size == vit.patch_embed.img_size[0]:
+        return
+    if size % patch or not 2 * patch <= size <= MAX_SIZE:
         near = min(max(round(size / patch), 2), MAX_SIZE // patch) * patch
         raise InvalidInputError(
             f"The image size must be a multiple of this backbone's {patch} px patches, from "

@@ -50,6 +50,8 @@ _READ_AT_ONCE = 2**24
 class File:
     parts: tuple[str, ...]
     opener: Opener
+    sha256: str | None = None
+    """Of the original, where this file holds only the pixels that were kept of it."""
 
     @property
     def name(self) -> str:

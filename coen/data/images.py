@@ -152,3 +152,9 @@ def _resizable(image: Image.Image) -> Image.Image:
     colours = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
     mode = f"{colours}A" if image.has_transparency_data else colours
     return image if image.mode == mode else image.convert(mode)
+
+
+def as_png(pixels: Pixels, compressed: bool = True) -> bytes:
+    """Only what the backbone sees is kept: not the full size, nor metadata such as a place."""
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG", compress_level=int(compressed))
+    return buffer.getvalue()

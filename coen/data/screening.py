@@ -40,7 +40,7 @@ class Screening:
         for file, label in dataset.labelled:
             on_file()
             try:
-                copies[hashlib.sha256(file.read()).hexdigest()].append((file, label))
+                copies[file.sha256 or hashlib.sha256(file.read()).hexdigest()].append((file, label))
             except InvalidInputError as error:
                 self._skip(file, str(error))
 

@@ -14,6 +14,7 @@ from coen.store.examples import Example
 from coen.store.records import Lineage, Manifest
 from coen.store.versions import Versions
 from coen.wording import some
+from coen_schema.report import TEACHING
 
 
 def edited(state: ModelState, edit: Edit, versions: Versions, lineage: Lineage) -> ModelState:
@@ -99,7 +100,7 @@ def _apply_task(
         raise ConflictError(f"Version {version} has another recipe, {manifest.recipe!r}.")
     source = _as_named_now(versions, manifest, state, lineage)
     brought = source.bank.mask(lambda example: example.task == manifest.task)
-    if manifest.report.kind not in ("learn", "correct") or not brought.any():
+    if manifest.report.kind not in TEACHING or not brought.any():
         raise ConflictError(f"The task that made version {version} brought no images to apply.")
     held = {(example.sha256, example.label) for example in state.bank.examples}
     is_new = source.bank.mask(lambda example: (example.sha256, example.label) not in held)

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from coen.data.dataset import Source, open_dataset
 from coen.data.in_memory import file_bytes, single_image
@@ -20,12 +20,13 @@ from coen.evaluation.assessment import without_changes
 from coen.evaluation.guard import Evidence, reason_to_hold
 from coen.jobs.edits import edited
 from coen.jobs.imports import check_works
-from coen.jobs.lineage import descended, renamed_labels, split_drops
+from coen.jobs.lineage import descended, renamed_labels, split_drops, split_queued
 from coen.jobs.spec import Edit, JobSpec
 from coen.learning.refit import refit
 from coen.learning.state import ModelState, StoredState
 from coen.progress import OnProgress, Progress
 from coen.recipe import FitResult
+from coen.review.queue import ReviewQueue
 from coen.runtime import Runtime
 from coen.store.bundle import read_bundle
 from coen.store.examples import dropped_file, fingerprint, read_dropped, read_examples
@@ -42,6 +43,8 @@ from coen_schema.report import Report, Transfer
 type ReportFields = dict[str, Any]
 """Fields of the report that depend on the kind of job."""
 _REFITS = ("correct", "edit")
+_FEW_IMAGES = 40
+"""Fewer seldom train a prompt."""
 _NO_IMAGES = Transfer(passed=None, reason="No image was read.")
 
 
@@ -56,12 +59,19 @@ class Candidate:
     save_test_answers: Callable[[], None] = lambda: None
 
 
+class _Edited(NamedTuple):
+    before: StoredState
+    after: ModelState
+    dropped_tests: set[str]
+    dropped_from_queue: set[str]
+
+
 class Job:
     """Carries out a `JobSpec` on the version that is active when the job is created."""
 
     def __init__(self, versions: Versions, runtime: Runtime, spec: JobSpec) -> None:
         self._versions, self._runtime, self._spec = versions, runtime, spec
-        self._base = versions.active() if spec.kind == "edit" else versions.pointer()
+        self._base = versions.active() if spec.kind in ("edit", "review") else versions.pointer()
         self._parent = parent = versions.manifest(self._base) if self._base else None
         self._files = versions.files(parent) if parent else None
         self._lineage: Lineage = parent or Lineage()
@@ -69,6 +79,7 @@ class Job:
         self._recipe_name = spec.recipe or (parent.recipe if parent else DEFAULT_RECIPE)
         self._recipe = runtime.recipe(self._recipe_name)
         self._backbone = runtime.backbone_for(parent)
+        self._queue = ReviewQueue(versions, runtime)
         self._check_recipe(self._recipe_name)
         if not self._recipe.keeps_embeddings and (spec.replace or spec.kind in _REFITS):
             raise ConflictError(
@@ -81,6 +92,10 @@ class Job:
         """Validates the input without learning, and returns how many files there are to read."""
         if self._spec.kind == "edit":
             self._edited()
+        elif self._spec.kind == "review":
+            self._queue.check(review := self._spec.review)
+            self._check_labels(map(normalised, review.labels.values()), review.new_label)
+            return len(review.labels)
         elif source and self._spec.kind == "import":
             self._bundle(source)
         elif source:
@@ -91,6 +106,8 @@ class Job:
 
     def run(self, source: Source | None, task_id: str, on_progress: OnProgress | None) -> Candidate:
         started, progress = time.monotonic(), Progress(on_progress)
+        if self._spec.kind == "review":
+            source = self._queue.dataset(self._spec.review.labels)
         if source is None:
             fit, fields = self._edit(progress)
         elif self._spec.kind == "import":
@@ -139,7 +156,7 @@ class Job:
         """Only a task, new or applied, has any. Other jobs say outright what is to change."""
         spec, parent = self._spec, self._parent
         is_applied = spec.kind == "edit" and spec.edit.changes == {"apply_tasks"}
-        if not (parent and (spec.kind == "learn" or (is_applied and not fit.dropped))):
+        if not (parent and (spec.kind in ("learn", "review") or (is_applied and not fit.dropped))):
             return Evidence()
         sizes = {x.label: x.images for x in parent.report.assessment.labels}
         for label in fields["labels"] if spec.replace else ():
@@ -158,10 +175,14 @@ class Job:
         if spec.kind == "correct" and not isinstance(source, Dataset):
             source = single_image(file_bytes(source), spec.label or "", spec.name)
         with open_dataset(source, "train", spec.reading, self._old_labels) as dataset:
-            check_labels([*self._old_labels, *(label for _, label in dataset.labelled)])
-            if spec.kind == "correct" and not spec.new_label:
-                check_not_misspelt(normalised(spec.label or ""), self._old_labels)
+            labels = (label for _, label in dataset.labelled)
+            self._check_labels(labels, may_be_new=spec.kind != "correct" or spec.new_label)
             yield dataset
+
+    def _check_labels(self, labels: Iterable[str], may_be_new: bool) -> None:
+        check_labels([*self._old_labels, *(labels := set(labels))])
+        for label in () if may_be_new else sorted(labels):
+            check_not_misspelt(label, self._old_labels)
 
     def _learn(
         self, source: Source, task_id: str, progress: Progress
@@ -171,7 +192,10 @@ class Job:
             replacing = self._spec.replace
             model = f"{self._versions.storage.location}/{self._versions.prefix}"
             task = TaskLoader(task_id, dataset, held, self._backbone, progress, replacing, model)
-            fit, outcome = self._recipe.learn(self._files, task)
+            # A new prompt costs a pass over the test set.
+            tests = len(KeptImages(self._versions).images()) if len(task) > _FEW_IMAGES else 0
+            with progress.reserving(tests):
+                fit, outcome = self._recipe.learn(self._files, task)
         labels = {example.label for example in task.usable}
         return fit, dict(
             outcome,
@@ -184,26 +208,28 @@ class Job:
             skipped=task.skipped,
         )
 
-    def _edited(self) -> tuple[StoredState, ModelState, set[str]]:
-        """Returns the state before and after, and the ids of the test images that are dropped."""
+    def _edited(self) -> _Edited:
         assert self._files is not None
         if not (edit := self._spec.edit).changes:
             wanted = ", ".join(x for x in Edit.model_fields if x != "new_label")
             raise InvalidInputError(f"The edit is empty. Give one of: {wanted}.")
         before = StoredState.from_files(self._files)
         tests = live_labels(KeptImages(self._versions).images(), self._parent)
+        queued = self._queue.items() if edit.drop_images or edit.drop_labels else []
+        edit, unqueued = split_queued(edit, queued)
         edit, dropped = split_drops(edit, before.state.bank.examples, tests)
         after = edited(before.state, edit, self._versions, self._lineage)
         if tests:  # A taught image that goes takes its copy in the test set with it.
             gone = {x.sha256 for x in before.state.bank.examples}
             gone -= {x.sha256 for x in after.bank.examples}
             dropped |= {image.id for image in tests if image.sha256 in gone}
-        return before, after, dropped
+        return _Edited(before, after, dropped, unqueued)
 
     def _edit(self, progress: Progress) -> tuple[FitResult, ReportFields]:
-        (before, after, dropped), renamed = self._edited(), renamed_labels(self._spec.edit)
+        before, after, dropped, unqueued = self._edited()
+        renamed = renamed_labels(self._spec.edit)
         self._lineage = descended(self._lineage, renamed, dropped)
-        fit = refit(after, before, progress, renamed)
+        fit = refit(after, before, progress, renamed, also_dropped=unqueued)
         held = {example.sha256: example.label for example in before.state.bank.examples}
         changed = [x for x in after.bank.examples if held.get(x.sha256) != x.label]
         return fit, {

@@ -1,4 +1,4 @@
-"""What an edit does to the test set: its images follow renamed labels, and go with dropped ones."""
+"""What an edit does to test and queued images: they follow renames, and go with what is dropped."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -9,6 +9,7 @@ from coen.jobs.spec import Edit
 from coen.store.examples import Example
 from coen.store.records import Lineage, Rename
 from coen.testset.store import KeptImage
+from coen_schema.review import ReviewItem
 
 
 def renamed_labels(edit: Edit) -> dict[str, str]:
@@ -44,6 +45,14 @@ def split_drops(
         "drop_tasks": [task for task in edit.drop_tasks if task not in test_tasks],
     }
     return edit.model_copy(update=rest), dropped
+
+
+def split_queued(edit: Edit, queued: Sequence[ReviewItem]) -> tuple[Edit, set[str]]:
+    """Returns the edit less the review queue's ids, and the ids of that queue that it drops."""
+    unwanted, named = set(map(normalised, edit.drop_labels)), set(edit.drop_images)
+    dropped = {x.id for x in queued if x.id in named or (x.proposed or x.label) in unwanted}
+    rest = [name for name in edit.drop_images if name not in dropped]
+    return edit.model_copy(update={"drop_images": rest}), dropped
 
 
 def descended(parent: Lineage, renamed: dict[str, str], dropped: set[str]) -> Lineage:

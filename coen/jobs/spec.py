@@ -4,6 +4,7 @@ from pydantic import BaseModel, ConfigDict
 
 from coen_schema.reading import ReadOptions
 from coen_schema.report import Kind
+from coen_schema.review import Review
 
 
 class Edit(BaseModel):
@@ -45,4 +46,5 @@ class JobSpec(BaseModel):
     name: str | None = None
     new_label: bool = False
     edit: Edit = Edit()
+    review: Review = Review()
     reading: ReadOptions = ReadOptions()

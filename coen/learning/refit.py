@@ -1,7 +1,7 @@
 """From a changed state to the next version, at about the cost of what changed."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from coen.learning.state import ModelState, StoredState
 from coen.progress import Progress
 from coen.recipe import FitResult
 from coen.store.blobs import Unchanged, derive
-from coen.store.examples import dropped_file, fingerprint, read_dropped
+from coen.store.examples import dropped_file, fingerprint, fingerprint_of, read_dropped
 from coen.store.records import Files
 from coen_schema.report import Dropped
 
@@ -58,8 +58,12 @@ def refit(
     progress: Progress,
     renamed: Mapping[str, str] | None = None,
     more_files: Mapping[str, bytes] | None = None,
+    also_dropped: Collection[str] = (),
 ) -> FitResult:
-    """Fits the heads to `state`, which was derived from `parent`, and cross-validates them."""
+    """Fits the heads to `state`, which was derived from `parent`, and cross-validates them.
+
+    `also_dropped` are the hashes of images that were never taught.
+    """
     bank, old = state.bank, parent.state.bank
     is_new = bank.differs_from(old)
     added, removed = bank[is_new], old[old.differs_from(bank)]
@@ -93,7 +97,9 @@ def refit(
         parent.files,
         PoolPredictor(pool, familiarity, Overrides.of(bank), exits).to_files()
         | parent.stored_bank.files_of(bank)
-        | dropped_file(dropped | set(map(fingerprint, gone.examples)))
+        | dropped_file(
+            {*dropped, *map(fingerprint, gone.examples), *map(fingerprint_of, also_dropped)}
+        )
         | doubts_file(checked)
         | verdicts_file(held_out)
         | (

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from coen.learning.prompt_training import MIN_STEPS
+from coen.learning.prompt_training import BATCH_SIZE, MIN_STEPS
 from coen.recipe import RecipeSettings
 
 
@@ -29,3 +29,7 @@ class Settings(RecipeSettings):
     """When the pool grows. All but `top` are ablations."""
     enhance: bool = True
     """Without it, a new entry starts from a fresh prompt."""
+
+    def steps(self, images: int) -> int:
+        """How long a prompt trains on that many images."""
+        return min(max(self.epochs * images // BATCH_SIZE, self.min_steps), self.max_steps)

@@ -15,7 +15,7 @@ from coen.embeddings.vectors import class_means
 from coen.heads.pool import Pool
 from coen.learning import top
 from coen.learning.assignment import EntryAssignment
-from coen.learning.prompt_training import BATCH_SIZE, train_prompt
+from coen.learning.prompt_training import train_prompt
 from coen.learning.settings import Settings
 from coen.learning.state import UNPROMPTED
 from coen.learning.token_cache import TokenCache
@@ -189,8 +189,7 @@ class TaskTrainer:
         )
 
     def _steps(self, sample: TokenSet) -> int:
-        steps = self.settings.epochs * len(sample.examples) // BATCH_SIZE
-        return min(max(steps, self.settings.min_steps), self.settings.max_steps)
+        return self.settings.steps(len(sample.examples))
 
     def _fresh_prompt(self) -> Tensor:
         return self.prompt_encoder.fresh_prompt(self.settings.prompt_length, self.generator)

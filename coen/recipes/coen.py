@@ -39,7 +39,10 @@ class Coen:
         staying = (after.replacing(task.examples) if task.replace else after).bank
         lost, mattered = lost_tokens.lost_images(before.files, staying, cache), 0
         most_bytes = affordable_bytes(self.device, settings.token_cache_bytes)
-        if (sample := TokenSet.take(batches, most_bytes)).examples:
+        training = settings.trial_steps + settings.steps(len(task))
+        with task.progress.reserving(training if len(task) >= settings.min_images else 0):
+            sample = TokenSet.take(batches, most_bytes)
+        if sample.examples:
             trainer = TaskTrainer(
                 prompt_encoder, settings, cache, staying, before.pool, task.progress
             )

@@ -64,8 +64,12 @@ def shard_names(names: Iterable[str]) -> list[str]:
 
 
 def fingerprint(example: Example) -> str:
+    return fingerprint_of(example.sha256)
+
+
+def fingerprint_of(sha256: str) -> str:
     """Returns a short hash by which a purge finds an image. It is not the file's own hash."""
-    return hashlib.sha256(example.sha256.encode()).hexdigest()[:16]
+    return hashlib.sha256(sha256.encode()).hexdigest()[:16]
 
 
 def dropped_file(fingerprints: Iterable[str]) -> dict[str, bytes]:

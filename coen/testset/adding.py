@@ -1,14 +1,11 @@
 """Adding images to the test set. It makes no version, and scores every kept one."""
 
-import io
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
-from PIL import Image
-
-from coen.data.images import Pixels
+from coen.data.images import as_png
 from coen.data.labelled import Dataset
 from coen.data.labels import check_labels
 from coen.errors import TooLargeError
@@ -46,7 +43,7 @@ def prepare_addition(
     task = TaskLoader(task_id, dataset, held, backbone, progress)
     for examples, pixels in task.decoded():
         for example, image in zip(examples, pixels, strict=True):
-            pngs[KeptImage(uuid.uuid4().hex[:16], *example, now)] = _png(image)
+            pngs[KeptImage(uuid.uuid4().hex[:16], *example, now)] = as_png(image)
     if len({*held, *(image.sha256 for image in pngs)}) > MAX_IMAGES:
         raise _too_many()
 
@@ -63,12 +60,6 @@ def prepare_addition(
         return TestSetAddition(**counts, reading=task.reading, skipped=task.skipped)
 
     return save
-
-
-def _png(pixels: Pixels) -> bytes:
-    """Only what the backbone sees is kept: not the full size, nor metadata such as a place."""
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return buffer.getvalue()
 
 
 def _too_many() -> TooLargeError:

@@ -1,5 +1,6 @@
 """The Ray Serve application: a Classifier that is also the HTTP ingress, and a Learner."""
 
+import asyncio
 from typing import Any
 
 from fastapi import FastAPI
@@ -32,6 +33,14 @@ class Classifier:
 
     async def metrics(self) -> list[Metric]:
         return self._service.own_metrics()
+
+    async def save_records(self, model: str) -> None:
+        await asyncio.to_thread(self._service.answerer.recorder.save, model)
+
+    async def __del__(self) -> None:
+        """Serve calls this at shutdown, once the last request has been answered."""
+        if hasattr(self, "_service"):
+            await asyncio.to_thread(self._service.answerer.recorder.attempts.run_once)
 
 
 def build(config: Config) -> serve.Application:

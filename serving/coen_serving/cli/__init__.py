@@ -6,7 +6,18 @@ import typer
 
 from coen.errors import CoenError
 from coen_client import ClientError
-from coen_serving.cli import benchmark, classify, edit, inspect, keys, owner, serve, teach
+from coen_serving.cli import (
+    benchmark,
+    classify,
+    edit,
+    inspect,
+    keys,
+    owner,
+    review,
+    serve,
+    teach,
+    traffic,
+)
 from coen_serving.cli.terminal import say
 
 app = typer.Typer(
@@ -19,6 +30,8 @@ app = typer.Typer(
 for module in (serve, teach, classify, inspect, edit, owner, benchmark):
     app.add_typer(module.app)
 app.add_typer(owner.test_set, name="test-set")
+app.add_typer(review.app, name="review")
+app.add_typer(traffic.app, name="traffic")
 app.add_typer(keys.app, name="keys")
 
 

@@ -30,6 +30,8 @@ def classify(
     version: Version = None,
     label: Annotated[list[str] | None, Option(help="Answer only with these. Repeat it.")] = None,
     csv: Annotated[Path | None, Option(dir_okay=False, help="Write a row for each here.")] = None,
+    neighbours: Annotated[int, Option(min=0, help="Name this many like it that were taught.")] = 0,
+    review: Annotated[bool, Option(help="Whether the review queue may keep some.")] = True,
 ) -> None:
     """Print the label of each image."""
     from coen.data.files import hidden_as_skipped, image_files
@@ -38,8 +40,9 @@ def classify(
     hidden: Counter[str] = Counter()
     files = (file for path in paths for file in image_files(path, hidden))
     kept, images, errors = [], 0, 0
-    with csv_writer(csv, top_k) as write:
-        for names, answer in classify_files(server.client, files, top_k, version, label):
+    options = {"top_k": top_k, "labels": label, "neighbours": neighbours, "review": review}
+    with csv_writer(csv, top_k, neighbours) as write:
+        for names, answer in classify_files(server.client, files, version, **options):
             images += len(names)
             errors += sum(isinstance(result, wire.Error) for result in answer.results)
             if write:

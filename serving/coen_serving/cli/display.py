@@ -9,7 +9,7 @@ from coen_client import wire
 from coen_schema.history import Diff, Event
 from coen_schema.owner import TestSetSummary
 from coen_schema.reading import Skipped
-from coen_schema.report import Dropped, Report
+from coen_schema.report import TEACHING, Dropped, Report
 from coen_serving.cli import quality
 from coen_serving.cli.terminal import points, say, share, table
 
@@ -26,7 +26,7 @@ def task(ended: wire.Task) -> None:
         skipped(added.skipped)
     if (report := ended.report) is None:
         return
-    if report.kind in ("learn", "correct"):
+    if report.kind in TEACHING:
         lines(report.reading.notes if report.reading else [])
         learnt = f"{count(report.images, 'image')} of {count(len(report.labels), 'label')}"
         say(f"Learnt {learnt} in {report.seconds:.1f} s.")
@@ -102,6 +102,7 @@ def classification(names: Sequence[str], answer: wire.Classification) -> None:
             top = ", ".join(f"{score.label} {score.confidence:.1%}" for score in result.top)
             verdict = {None: "", True: "  (accept)", False: "  (check)"}[result.accept]
             say(f"{name}  {top}{'  (unknown)' if result.unknown else verdict}")
+            lines([f"  {x.similarity:.2f}  {x.label}  {x.name}" for x in result.neighbours or ()])
 
 
 def notices(answer: wire.Classification) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from itertools import batched, chain
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -43,18 +44,14 @@ class Evaluation(Accuracy):
 
 
 def classify_files(
-    client: Client,
-    files: Iterable[File],
-    top_k: int | None,
-    version: int | None,
-    labels: list[str] | None = None,
+    client: Client, files: Iterable[File], version: int | None, **options: Any
 ) -> Iterator[tuple[list[str], wire.Classification]]:
     """Yields names and results, some at a time. A file that cannot be read gets an error."""
-    chunks = batched(files, IMAGES_PER_REQUEST, strict=False)
+    chunks, is_traffic = batched(files, IMAGES_PER_REQUEST, strict=False), version is None
     for chunk in chain([next(chunks, ())], chunks):  # The client refuses if there is none.
         unreadable: dict[int, wire.Error] = {}
         contents = _contents(chunk, unreadable)
-        answer = client.classify(contents, top_k=top_k, version=version, labels=labels)
+        answer = client.classify(contents, version=version, continued=is_traffic, **options)
         version = answer.version  # One version answers for all, whatever goes live meanwhile.
         results = [unreadable.get(index, result) for index, result in enumerate(answer.results)]
         yield [file.name for file in chunk], answer.model_copy(update={"results": results})
@@ -70,7 +67,8 @@ def evaluate(
     with open_dataset(source, "test", read_options(reading or {}), known) as dataset:
         check_has_an_image(dataset)
         fresh = [x for x in dataset.labelled if not (hashes and _hash(x[0]) in hashes)]
-        answers = classify_files(client, (file for file, _ in fresh), 1, number) if fresh else ()
+        files = (file for file, _ in fresh)
+        answers = classify_files(client, files, number, top_k=1, review=False) if fresh else ()
         results = [result for _, answer in answers for result in answer.results]
     hits: dict[str, list[bool]] = defaultdict(list)
     skipped = list(dataset.skipped)

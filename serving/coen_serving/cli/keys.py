@@ -16,13 +16,14 @@ app = typer.Typer(help="Add, list and remove API keys.", no_args_is_help=True)
 
 class Right(StrEnum):
     classify = "classify"
+    propose = "propose"
     change = "change"
 
 
 @app.command()
 def add(
     name: str,
-    right: Annotated[Right, Option(help="`change` may also classify.")] = Right.classify,
+    right: Annotated[Right, Option(help="Each includes those before it.")] = Right.classify,
     model: Annotated[list[str] | None, Option(help="Only this model. Can be repeated.")] = None,
     store: Store = DEFAULT_STORE,
 ) -> None:

@@ -28,11 +28,14 @@ def settings(
     max_drop: Annotated[
         float | None, Option(help="Hold a version that loses more on the test set, such as 0.03.")
     ] = None,
+    review_queue: Annotated[
+        int | None, Option(help="Keep this many classified images to label. 0 deletes them.")
+    ] = None,
 ) -> None:
     """Show the model's settings, or change them."""
     if no_precision and precision is not None:
         raise typer.BadParameter("Give --precision or --no-precision, not both.")
-    changes = {"precision": precision, "max_drop": max_drop}
+    changes = {"precision": precision, "max_drop": max_drop, "review_queue": review_queue}
     changes = {x: y for x, y in changes.items() if y is not None}
     changes |= {"precision": None} if no_precision else {}
     client = server.client

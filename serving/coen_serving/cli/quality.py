@@ -56,6 +56,8 @@ def test_table(test: TestScore) -> None:
 
 def settings(own: ModelSettings) -> None:
     say(f"A version that loses over {100 * own.max_drop:g} points on the test set is held back.")
+    kept = f"keeps up to {count(own.review_queue, 'image')}" if own.review_queue else "is off"
+    say(f"The review queue {kept}.")
     if own.acceptance:
         _acceptance(own.acceptance)
     elif own.precision is None:

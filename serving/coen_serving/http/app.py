@@ -10,7 +10,17 @@ from coen_serving.http import errors
 from coen_serving.http.auth import AuthMiddleware
 from coen_serving.http.limits import BodyLimitMiddleware
 from coen_serving.http.options import check_options
-from coen_serving.http.routes import classify, console, models, owner, status, tasks, v2
+from coen_serving.http.routes import (
+    classify,
+    console,
+    models,
+    owner,
+    review,
+    status,
+    tasks,
+    traffic,
+    v2,
+)
 from coen_serving.http.service import Service
 from coen_serving.telemetry.metrics import MetricsMiddleware
 
@@ -26,7 +36,7 @@ def build_app(service: Service) -> FastAPI:
         responses={"4XX": {"model": wire.Error}, "5XX": {"model": wire.Error}},
     )
     app.state.service = service
-    for module in (classify, tasks, models, owner, v2, status):
+    for module in (classify, tasks, models, owner, review, traffic, v2, status):
         app.include_router(module.router, dependencies=[Depends(check_options)])
     app.include_router(console.router)  # A page's address may carry anything.
     # The proxy runs these two first, unless its cluster was started without them.

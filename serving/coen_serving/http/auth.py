@@ -7,6 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from coen_client import wire
 from coen_serving.http.keys import Key, Keyring
 
 _OPEN = re.compile(
@@ -14,7 +15,11 @@ _OPEN = re.compile(
 )
 _OF_A_MODEL = re.compile(r"/v[12]/models/([^/]+)(.*)", re.DOTALL)
 _FOR_CLASSIFYING = re.compile(
-    r"POST /v1/models/[^/]+/classify|GET /v1/models(/[^/]+/versions)?|GET /metrics|\w+ /v2/.*"
+    r"POST /v1/models/[^/]+/(classify|thumbnail)|GET /v1/models(/[^/]+/versions)?"
+    r"|GET /(metrics|v1/key)|\w+ /v2/.*"
+)
+_FOR_PROPOSING = re.compile(
+    r"POST /v1/models/[^/]+/review|GET /v1/models/[^/]+/(review(/[^/]+/image)?|tasks(/[^/]+)?)"
 )
 
 
@@ -67,16 +72,28 @@ def key_of(scope: Scope) -> Key | None:
     return Key(**scope["coen.key"]) if "coen.key" in scope else None
 
 
+def rights_of(scope: Scope) -> wire.Rights:
+    key = key_of(scope)
+    return wire.Rights(**dict(key)) if key else wire.Rights(name=None, right="change", models=None)
+
+
 def _is_classifying(method: str, path: str) -> bool:
     return _FOR_CLASSIFYING.fullmatch(f"{method} {path}") is not None
 
 
 def _missing_right(key: Key, method: str, path: str) -> str | None:
     if key.right != "change" and not _is_classifying(method, path):
-        return "may only classify"
+        if key.right == "classify":
+            return "may only classify"
+        if not _FOR_PROPOSING.fullmatch(f"{method} {path}"):
+            return "may only classify, and propose labels for the review queue"
     if model := _OF_A_MODEL.fullmatch(path):
         return None if key.opens(model[1]) else "is not for this model"
-    return None if key.models is None or path == "/v1/models" else "is for some models only"
+    return (
+        None
+        if key.models is None or path in ("/v1/models", "/v1/key")
+        else "is for some models only"
+    )
 
 
 def _check_local(scope: Scope) -> JSONResponse | None:

@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
 
 from pydantic import BaseModel
 
@@ -15,13 +14,12 @@ from coen.errors import ConflictError, DamagedStoreError, InvalidInputError, Not
 from coen.store.records import Record
 from coen.store.storage import Storage
 from coen.store.versions import model_prefix
+from coen_client.wire import Right
 
 REFRESH_SECONDS = 1.0
 TRUSTED_SECONDS = 10.0
 """Keys that were read longer ago may have been revoked, and can then only classify."""
 _FILE = "keys.json"
-
-Right = Literal["classify", "change"]
 
 logger = logging.getLogger("ray.serve")
 

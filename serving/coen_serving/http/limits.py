@@ -46,11 +46,13 @@ class BodyLimitMiddleware:
         self._app = app
         in_parts = "Send it in parts, as `coen learn` does."
         self._limits = [
-            _RouteLimit("classify|infer|corrections", MAX_IMAGE_BYTES, 2 * MAX_IMAGE_BYTES),
+            _RouteLimit(
+                "classify|infer|corrections|thumbnail", MAX_IMAGE_BYTES, 2 * MAX_IMAGE_BYTES
+            ),
             _RouteLimit(
                 r"tasks|imports|test-set|parts/\w+", MAX_UPLOAD_BYTES, MAX_UPLOAD_BYTES, in_parts
             ),
-            _RouteLimit("edits", MAX_JSON_BYTES, 4 * MAX_JSON_BYTES),
+            _RouteLimit("edits|review", MAX_JSON_BYTES, 4 * MAX_JSON_BYTES),
             _RouteLimit("(?s).*", MAX_SMALL_BYTES, 1024 * MAX_SMALL_BYTES),
         ]
 

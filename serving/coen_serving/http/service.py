@@ -16,10 +16,13 @@ from ray.serve.handle import DeploymentHandle
 
 from coen.background import Attempts
 from coen.jobs.spec import JobSpec
+from coen.store.owner import read_owner
+from coen.store.versions import Versions
 from coen_client import wire
 from coen_serving.config import Config
 from coen_serving.http.keys import Keyring
 from coen_serving.inference.batcher import Batcher, Read
+from coen_serving.inference.classification import Answerer, Options
 from coen_serving.learning import intake
 from coen_serving.replica import assigned_threads, open_workspace
 from coen_serving.tasks.queue import TaskRecord
@@ -36,6 +39,7 @@ class Service:
         self.metrics = Metrics()
         threads = config.classifier_threads or assigned_threads()
         self.batcher = Batcher(self.workspace, threads, self.metrics, config.sole_server)
+        self.answerer = Answerer(self.workspace, self.batcher, self.metrics)
         self.metrics.degraded.set_function(lambda: bool(self.problem))
         # Apart from the routes' own threads, so that large uploads cannot hold up a rollback.
         self.uploading = ThreadPoolExecutor(4)
@@ -58,22 +62,18 @@ class Service:
         if self.keyring.is_outdated:
             keys = keys or "Rereading the keys takes too long."
         problems = (
-            self.batcher.versions.problem,
+            self.answerer.versions.problem,
+            self.answerer.recorder.attempts.problem,
             keys,
             self._asking.problem or self._learner_problem,
         )
         return " ".join(filter(None, problems)) or None
 
     async def classify(
-        self,
-        model: str,
-        images: Sequence[Read],
-        top_k: int,
-        version: int | None,
-        labels: list[str] | None = None,
+        self, model: str, images: Sequence[Read], options: Options
     ) -> wire.Classification:
         is_outdated = self.keyring.is_outdated
-        answer = await self.batcher.classify(model, images, top_k, version, labels)
+        answer = await self.answerer.classify(model, images, options)
         answer.stale |= is_outdated
         return answer
 
@@ -91,13 +91,23 @@ class Service:
 
     async def all_metrics(self) -> list[Metric]:
         """Gathers the metrics of every replica that answers in time."""
+        answers = await self._broadcast("metrics")
+        return [family for answer in answers if isinstance(answer, list) for family in answer]
+
+    async def save_records(self, model: str) -> None:
+        """Has every replica that answers in time save its review candidates and traffic counts."""
+        owner = await asyncio.to_thread(read_owner, Versions(self.workspace.storage, model))
+        if owner.review_queue or owner.traffic:
+            await self._broadcast("save_records", model)
+
+    async def _broadcast(self, method: str, *arguments: object) -> list[Any]:
         self._peers = self._peers or serve.get_deployment_handle(
             self._replica.deployment, self._replica.app_name
         )
-        answers = await self._peers.broadcast("metrics").results_async(
+        answers: list[Any] = await self._peers.broadcast(method, *arguments).results_async(
             timeout_s=PEER_SECONDS, return_exceptions=True
         )
-        return [family for answer in answers if isinstance(answer, list) for family in answer]
+        return answers
 
     def _ask_learner(self) -> None:
         asking: Any = self._learner.problem.remote()

@@ -1,7 +1,7 @@
-"""From uploaded bytes to predictions, in batches that requests share."""
+"""Running the images of many requests through the backbone in shared batches."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,10 +10,8 @@ import numpy as np
 import torch
 from ray import serve
 
-from coen.errors import BusyError, InvalidInputError, UnavailableError
-from coen.inference import Prediction, Request, allowed_labels, predict
-from coen_client import wire
-from coen_serving.inference.version_cache import LoadedVersion, VersionCache
+from coen.errors import BusyError, UnavailableError
+from coen.inference import Answer, Request, answer_all
 from coen_serving.telemetry.metrics import Metrics
 from coen_serving.workspace import Workspace
 
@@ -40,7 +38,6 @@ class Batcher:
         self._at_once = 2 if backbone.device.type == "cpu" and threads % 2 == 0 else 1
         blank = np.zeros((backbone.record.size, backbone.record.size, 3), np.uint8)
         self._whole.submit(_on_threads, threads, partial(backbone.encode, [blank])).result()
-        self.versions = VersionCache(workspace)
 
         # No wait: a lone request goes at once, and batches form while the last one computes.
         @serve.batch(
@@ -48,18 +45,24 @@ class Batcher:
             max_concurrent_batches=self._at_once,
             batch_wait_timeout_s=0,
         )
-        async def enqueue(requests: list[Request]) -> list[Prediction]:
-            metrics.batch_size.observe(len(requests))
-            return await asyncio.wrap_future(self._start(requests))
+        async def enqueue(images: list[list[Request]]) -> list[list[Answer]]:
+            metrics.batch_size.observe(len(images))
+            answers = iter(await asyncio.wrap_future(self._start(images)))
+            return [[next(answers) for _ in requests] for requests in images]
 
-        self._enqueue: Callable[[Request], Awaitable[Prediction]] = enqueue
+        self.answer: Callable[[list[Request]], Awaitable[list[Answer]]] = enqueue
+        """Takes the requests for one image, which share its backbone pass."""
 
-    def _start(self, requests: list[Request]) -> Future[list[Prediction]]:
-        work = partial(predict, self._backbone, requests)
+    async def prepare[Result](self, work: Callable[[], Result]) -> Result:
+        """Does the work on one image that needs no backbone, such as decoding it."""
+        return await asyncio.wrap_future(self._decoders.submit(work))
+
+    def _start(self, images: list[list[Request]]) -> Future[list[Answer]]:
+        work = partial(answer_all, self._backbone, [x for requests in images for x in requests])
         # Under load, receiving requests keeps taking a core, for which a batch on all would wait.
         if self._at_once == 2 and self._images >= self._backbone.batch_size:
             return self._halves.submit(_on_threads, self._threads // 2, work)
-        return self._whole.submit(lambda: _on_threads(self._threads_for(len(requests)), work))
+        return self._whole.submit(lambda: _on_threads(self._threads_for(len(images)), work))
 
     def _threads_for(self, images: int) -> int:
         # With no core idle, Linux wakes a team's threads on the same one, where they wait for each
@@ -70,7 +73,7 @@ class Batcher:
         return self._threads
 
     @contextmanager
-    def _admission(self, images: int) -> Iterator[None]:
+    def admission(self, images: int) -> Iterator[None]:
         """Counts a request as under way, or refuses it. Its body is whole by now."""
         if self._requests >= MAX_CLASSIFY_REQUESTS:
             raise BusyError("The server is busy. Try again shortly.")
@@ -80,47 +83,6 @@ class Batcher:
                 yield
         finally:
             self._requests, self._images = self._requests - 1, self._images - images
-
-    async def classify(
-        self,
-        model: str,
-        images: Sequence[Read],
-        top_k: int,
-        version: int | None,
-        labels: list[str] | None = None,
-    ) -> wire.Classification:
-        with self._admission(len(images)):
-            loaded = await self.versions.resolve(model, version)
-            return await self._classify(model, loaded, images, top_k, labels)
-
-    async def _classify(
-        self,
-        model: str,
-        loaded: LoadedVersion,
-        images: Sequence[Read],
-        top_k: int,
-        labels: list[str] | None,
-    ) -> wire.Classification:
-        tag, _, predictor, backbone, acceptance, stale = loaded
-        allowed = allowed_labels(predictor, labels)
-        # Two batches at a time keep the backbone fed, and let other requests in between.
-        window = asyncio.Semaphore(2 * self._backbone.batch_size)
-
-        async def one(read: Read) -> wire.Prediction | wire.Error:
-            async with window:
-                decoding = self._decoders.submit(lambda: backbone.decode(read()))
-                try:
-                    pixels = await asyncio.wrap_future(decoding)
-                except InvalidInputError as error:
-                    return wire.Error(error=str(error))  # It never enters a batch to fail it.
-                request = Request(pixels, predictor, top_k, allowed, acceptance)
-                prediction = await self._enqueue(request)
-            self._metrics.images.labels(model, str(prediction.unknown).lower()).inc()
-            return wire.Prediction.model_validate(prediction, from_attributes=True)
-
-        results = await asyncio.gather(*map(one, images))
-        notice = acceptance.notice if acceptance else None
-        return wire.Classification(version=tag.version, results=results, stale=stale, notice=notice)
 
 
 def _on_threads[Result](threads: int, work: Callable[[], Result]) -> Result:

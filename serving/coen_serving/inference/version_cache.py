@@ -18,10 +18,11 @@ from coen.errors import (
 )
 from coen.inference import Predictor
 from coen.store.owner import OwnerRecord, read_owner
-from coen.store.records import Tag
+from coen.store.records import Pointer, Tag
 from coen.store.versions import Versions, model_names
 from coen.testset.judge import acceptance_of
 from coen_schema.report import Acceptance
+from coen_serving.inference.trial import Trial
 from coen_serving.workspace import Workspace
 
 POINTER_SECONDS = 5
@@ -41,6 +42,8 @@ class LoadedVersion(NamedTuple):
     backbone: Backbone
     """With the version's own preprocessing."""
     acceptance: Acceptance | None
+    trial: Trial | None = None
+    """Only the live version has one."""
     stale: bool = False
 
 
@@ -57,7 +60,7 @@ class VersionCache:
         self.last: dict[str, LoadedVersion] = {}
         # Apart from the readers, or a slow load would hold up pointers and pass for an outage.
         self._loaders = ThreadPoolExecutor(4)
-        self._loading: dict[tuple[str, int, str, OwnerRecord], Future[LoadedVersion]] = {}
+        self._loading: dict[tuple[object, ...], Future[LoadedVersion]] = {}
         self._loading_lock = threading.Lock()
         self._unloadable: set[str] = set()
         self._following = Attempts("Following the active versions", self._refresh)
@@ -112,7 +115,7 @@ class VersionCache:
         return last._replace(tag=tag, stale=False) if last and is_same else None
 
     def _shared_load(self, store: Versions, tag: Tag, owner: OwnerRecord) -> Future[LoadedVersion]:
-        key = (store.model, tag.version, tag.manifest_sha256, owner)
+        key = (store.model, tag.version, tag.manifest_sha256, isinstance(tag, Pointer), owner)
         with self._loading_lock:
             if not (future := self._loading.get(key)):
                 future = self._loading[key] = self._loaders.submit(self._load, store, tag, owner)
@@ -122,7 +125,21 @@ class VersionCache:
     def _load(self, store: Versions, tag: Tag, owner: OwnerRecord) -> LoadedVersion:
         runtime = self._workspace.runtime
         loaded = runtime.load_with_backbone(store, tag)
-        return LoadedVersion(tag, owner, *loaded, acceptance_of(store, runtime, tag, owner))
+        trial = self._load_trial(store, tag, owner) if isinstance(tag, Pointer) else None
+        return LoadedVersion(tag, owner, *loaded, acceptance_of(store, runtime, tag, owner), trial)
+
+    def _load_trial(self, store: Versions, live: Pointer, owner: OwnerRecord) -> Trial | None:
+        if not (split := owner.traffic) or split.version == live.version:
+            return None
+        try:
+            loaded = self._load(store, store.tag(split.version), owner)
+        except (DamagedStoreError, NotFoundError) as error:  # The live version must still answer.
+            logger.warning("The model %s tries no version: %s", store.model, error)
+            return None
+        ours, theirs = store.manifest(live), store.manifest(loaded.tag)
+        return Trial(
+            split, loaded, live.version, ours.names_for(theirs.labels, theirs, ours.labels)
+        )
 
     def _record_failure(self, model: str | None, error: Exception) -> None:
         if model is None or isinstance(error, UnavailableError | TimeoutError):

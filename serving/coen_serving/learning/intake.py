@@ -7,8 +7,9 @@ from functools import partial
 from typing import IO
 
 from coen.data.limits import MAX_TASK_BYTES
-from coen.errors import InvalidInputError, TooLargeError, UnavailableError
+from coen.errors import ConflictError, InvalidInputError, TooLargeError, UnavailableError
 from coen.jobs.spec import JobSpec
+from coen.review.queue import ReviewQueue
 from coen.store.records import Stamp
 from coen_schema.reading import DryRun
 from coen_serving.tasks.queue import TaskRecord
@@ -18,7 +19,7 @@ MAX_CHECKED_BYTES = 256 * 2**20
 """Parts that add up to more are opened by the learner alone."""
 
 type Upload = IO[bytes] | list[str] | None
-"""The request's body, or the hashes of parts sent earlier, or nothing for an edit."""
+"""The request's body, or the hashes of parts sent earlier, or nothing for an edit or review."""
 
 
 def accept(
@@ -27,7 +28,9 @@ def accept(
     queue, uploads = workspace.queue, workspace.queue.uploads(model)
     queue.check_room()
     task = TaskRecord(id=uuid.uuid4().hex, model=model, spec=spec, accepted=Stamp(actor=actor))
-    if upload is None:
+    if spec.kind == "review":
+        queue.add(task := task.changed(files=_record_review(workspace, task)))
+    elif upload is None:
         # Behind other tasks, an edit may rightly name what does not exist yet.
         if not queue.unfinished(model):
             workspace.model(model).job(spec).check(None)
@@ -64,6 +67,18 @@ def preview(
             return opened.preview(archive, "test" if is_test_set else "train", spec.reading)
     finally:
         workspace.queue.discard(model, parts)
+
+
+def _record_review(workspace: Workspace, task: TaskRecord) -> int:
+    """Its images then stay in the queue, under their labels, whatever becomes of the task."""
+    opened, review = workspace.model(task.model), task.spec.review
+    named = {*review.labels, *review.dismiss}
+    for earlier in workspace.queue.unfinished(task.model):
+        if not named.isdisjoint(earlier.spec.review.labels):
+            raise ConflictError(f"The task {earlier.id} is learning some of these images. Wait.")
+    files = opened.job(task.spec).check(None)
+    ReviewQueue(opened.store, opened.runtime).record(review, task.accepted.actor)
+    return files
 
 
 def _checker(workspace: Workspace, model: str, spec: JobSpec) -> Callable[[IO[bytes]], int]:

@@ -154,7 +154,8 @@ class Worker:
     def _carry_out(self, task: TaskRecord) -> None:
         task = self._claim(task)
         model = self._workspace.model(task.model, task.accepted.actor)
-        if not (task.version or task.test_set):
+        only_dismisses = task.spec.kind == "review" and not task.spec.review.labels
+        if not (task.version or task.test_set or only_dismisses):
             is_test_set = task.spec.kind == "test-set"
             result = self._add_test_images(model, task) if is_test_set else self._learn(model, task)
             self._update(task, **result)  # Before its upload goes, so that it is never redone.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO, Annotated
 
+from anyio import from_thread
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
@@ -144,8 +145,9 @@ async def prune(opened: ModelDep, request: Request, dry_run: DryRun = False) -> 
 
 @router.delete("/{model}")
 def delete_model(service: ServiceDep, opened: ModelDep) -> wire.Removed:
-    """Removes the model for good, with its versions, test set, tasks and history."""
+    """Removes the model for good, with its versions, kept images, tasks and history."""
     queue, name = service.workspace.queue, opened.store.model
+    from_thread.run(service.save_records, name)  # Else a new model of this name could inherit some.
     kept = [x.version for x in opened.store.registrations() if not x.removed]
     if not queue.tasks(name) and not queue.uploads(name).parts():
         opened.store.check_exists()
@@ -153,7 +155,7 @@ def delete_model(service: ServiceDep, opened: ModelDep) -> wire.Removed:
         if waiting := queue.unfinished(name):
             raise ConflictError(f"The task {waiting[0].id} has not ended. Cancel it, or wait.")
         opened.delete()
-    service.batcher.versions.last.pop(name, None)
+    service.answerer.versions.last.pop(name, None)
     return wire.Removed(versions=kept)
 
 

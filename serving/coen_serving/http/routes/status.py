@@ -3,13 +3,14 @@
 import asyncio
 from contextlib import suppress
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from coen.errors import UnavailableError
 from coen_client import wire
+from coen_serving.http.auth import rights_of
 from coen_serving.http.routes.common import KEYED, ServiceDep
 from coen_serving.telemetry.metrics import exposition, store_metrics
 
@@ -29,6 +30,12 @@ async def health(service: ServiceDep) -> wire.Health:
         engine=backbone.engine,
         backbone=backbone.record.name,
     )
+
+
+@router.get("/v1/key", dependencies=KEYED)
+async def rights(request: Request) -> wire.Rights:
+    """The request's key, and what it may do."""
+    return rights_of(request.scope)
 
 
 @router.get("/metrics", dependencies=KEYED, response_class=PlainTextResponse)

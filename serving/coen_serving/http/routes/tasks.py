@@ -13,8 +13,9 @@ from coen.errors import DamagedStoreError, NotFoundError
 from coen.jobs.spec import Edit, JobSpec
 from coen_client import wire
 from coen_schema.reading import DryRun, ReadOptions
-from coen_schema.report import Report
+from coen_schema.report import TEACHING, Report
 from coen_serving.http import bodies
+from coen_serving.http.auth import rights_of
 from coen_serving.http.routes.common import (
     BINARY,
     KEYED,
@@ -103,7 +104,8 @@ async def submit_edit(
 ) -> wire.Task:
     """Queues changes to what was learnt. They need no images."""
     spec = JobSpec(kind="edit", edit=bodies.parse(await request.body(), Edit), activate=activate)
-    return _described(await service.submit(model, spec, None, actor))
+    await service.save_records(model)  # So that a drop finds all of the review queue.
+    return described(await service.submit(model, spec, None, actor))
 
 
 @router.post("/imports", status_code=202, openapi_extra=_FILE_OR_PARTS)
@@ -166,30 +168,36 @@ def list_parts(service: ServiceDep, model: ModelName) -> wire.HeldParts:
 @router.get("/tasks")
 def list_tasks(service: ServiceDep, model: ModelName) -> wire.Tasks:
     """The tasks, oldest first, without their reports."""
-    return wire.Tasks(tasks=list(map(_described, service.workspace.queue.tasks(model))))
+    return wire.Tasks(tasks=list(map(described, service.workspace.queue.tasks(model))))
 
 
 @router.get("/tasks/{id}")
-def get_task(service: ServiceDep, model: ModelName, id: str) -> wire.Task:
+def get_task(service: ServiceDep, request: Request, model: ModelName, id: str) -> wire.Task:
     """A task's progress and, once it has succeeded, its version and report."""
     task, report = service.workspace.queue.get(model, id), None
     if task.version:
         with suppress(NotFoundError, DamagedStoreError):  # A purge takes the report with it.
             report = service.workspace.model(model).report(task.version)
-    return _described(task, report)
+    found = described(task, report)
+    # A report names taught images.
+    return (
+        found
+        if rights_of(request.scope).right == "change"
+        else found.model_copy(update={"report": None})
+    )
 
 
 @router.delete("/tasks/{id}")
 def cancel_task(service: ServiceDep, model: ModelName, id: str, actor: Actor) -> wire.Task:
     """Cancels a queued or running task, and deletes its images."""
-    return _described(service.workspace.queue.cancel(model, id, actor))
+    return described(service.workspace.queue.cancel(model, id, actor))
 
 
 async def _submit(
     service: Service, request: Request, model: str, spec: JobSpec, actor: str | None, in_parts: bool
 ) -> wire.Task:
     async with _upload(request, in_parts) as upload:
-        return _described(await service.submit(model, spec, upload, actor))
+        return described(await service.submit(model, spec, upload, actor))
 
 
 async def _preview(
@@ -209,7 +217,7 @@ async def _upload(request: Request, in_parts: bool) -> AsyncIterator[IO[bytes] |
         yield upload
 
 
-def _described(task: TaskRecord, report: Report | None = None) -> wire.Task:
+def described(task: TaskRecord, report: Report | None = None) -> wire.Task:
     notice = None
     if report and not task.activated:
         why = report.held_back or "The active version changed while it was learning."
@@ -217,7 +225,7 @@ def _described(task: TaskRecord, report: Report | None = None) -> wire.Task:
             f"Version {task.version} is saved but not live. {why} Try it with "
             f"`--version {task.version}`, and activate it with `coen rollback {task.version}`."
         )
-        if report.kind in ("learn", "correct"):
+        if report.kind in TEACHING:
             notice += f" `coen apply {task.version}` adds its images to the active version."
     more = {"kind": task.spec.kind, "accepted": task.accepted.time, "notice": notice}
     return wire.Task.model_validate({**dict(task), **more, "report": report})

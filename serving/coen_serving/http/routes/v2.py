@@ -18,6 +18,7 @@ from coen_serving.http.routes.common import (
     VersionPath,
     body,
 )
+from coen_serving.inference.classification import Options
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 _model = APIRouter(dependencies=KEYED)
@@ -54,7 +55,7 @@ async def server_live() -> dict[str, bool]:
 @router.get("/health/ready")
 async def server_ready(service: ServiceDep) -> JSONResponse:
     """200 if every model that has an active version can answer, and else 400."""
-    is_ready = service.batcher.versions.is_ready and service.keyring.was_read
+    is_ready = service.answerer.versions.is_ready and service.keyring.was_read
     return _readiness(None if is_ready else "A model cannot answer. See /health.")
 
 
@@ -80,7 +81,7 @@ def model_metadata(opened: ModelDep, version: Version) -> dict[str, object]:
 @_model.get("/ready")
 async def model_ready(service: ServiceDep, model: ModelName, version: Version) -> JSONResponse:
     try:
-        await service.batcher.versions.resolve(model, version)
+        await service.answerer.versions.resolve(model, version)
     except (DamagedStoreError, UnavailableError, OSError) as error:
         return _readiness(str(error), name=model)
     return _readiness(None, name=model)
@@ -101,7 +102,7 @@ async def infer(
     split = inference_header_content_length or len(data)
     asked = bodies.parse(data[:split], kserve.InferenceRequest)
     images = [partial(bytes, image) for image in asked.images(memoryview(data)[split:])]
-    answer = await service.classify(model, images, 1, version)
+    answer = await service.classify(model, images, Options(version=version))
     for number, result in enumerate(answer.results):
         if isinstance(result, wire.Error):
             raise InvalidInputError(f"Image {number}: {result.error}")
