@@ -34,12 +34,14 @@ TASK_IMAGES = 1000
 LIGHT_LOAD_PAUSE = 0.25
 
 
-def over_http(http: httpx.Client, clients: int, to_litserve: bool = False) -> Classify:
+def over_http(
+    http: httpx.Client, clients: int, to_litserve: bool = False, model: str = "default"
+) -> Classify:
     def one(photo: bytes) -> None:
         if to_litserve:  # It takes no raw body.
             http.post("/predict", files={"files": photo}).raise_for_status()
         else:
-            http.post("/v1/models/default/classify", content=photo).raise_for_status()
+            http.post(f"/v1/models/{model}/classify", content=photo).raise_for_status()
 
     def classify(photos: list[bytes]) -> None:
         with ThreadPoolExecutor(clients) as pool:

@@ -1,27 +1,35 @@
-// From dropped files and folders to one upload.
+// Files: from dropped ones and folders to one upload, and from a blob to a download.
 
-/** Calls `take` with `{path, file}` for what is dropped on the zone or picked in it, and for its hidden images. */
-export function acceptFiles(zone, take) {
-  zone.ondragover = (event) => {
+import { h } from "./preact.js";
+
+/** Calls `take` with `{path, file}` for what is dropped or picked, and for its hidden images. */
+export function dropZone(id, text, pickers, take) {
+  const hover = (event) => {
     event.preventDefault();
-    zone.classList.add("over");
+    event.currentTarget.classList.toggle("over", event.type === "dragover");
   };
-  zone.ondragleave = () => zone.classList.remove("over");
-  zone.ondrop = async (event) => {
-    event.preventDefault();
-    zone.classList.remove("over");
+  async function onDrop(event) {
+    hover(event);
     const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
     const found = items.map((item) => walk(item.webkitGetAsEntry()) ?? picked(item.getAsFile()));
     take(...sorted((await Promise.all(found)).flat()));
-  };
-  for (const opener of zone.querySelectorAll("[data-opens]")) {
-    const input = document.getElementById(opener.dataset.opens);
-    opener.onclick = () => input.click();
-    input.onchange = () => {
-      take(...sorted([...input.files].map(picked)));
-      input.value = "";
-    };
   }
+  function onChange({ target }) {
+    if (target.files.length) take(...sorted([...target.files].map(picked)));
+    target.value = "";
+  }
+  return h("div", { id, class: "drop", onDragOver: hover, onDragLeave: hover, onDrop },
+    h("p", {}, text),
+    Object.entries(pickers).map(([name, attributes]) => [
+      h("button", { type: "button", onClick: ({ target }) => target.nextSibling.click() }, name),
+      h("input", { type: "file", hidden: true, onChange, ...attributes }),
+    ]));
+}
+
+export function download(blob, name) {
+  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
 const picked = (file) => ({ path: file.webkitRelativePath || file.name, file });

@@ -1,62 +1,96 @@
-// One version's report, and the model's history.
+// One version's report, and what can be done with that version.
 
-import { api, pathOf, request, state } from "./api.js";
-import { $, bar, button, count, h, note, percent, put, some, span, table, when } from "./dom.js";
-import { edit } from "./teach.js";
+import { actionButton } from "./actions.js";
+import { load, send } from "./api.js";
+import { download } from "./files.js";
+import { h } from "./preact.js";
+import { edit } from "./tasks.js";
+import { bar, card, count, figure, figures, loaded, muted, note, percent, points, row, select, some, span, table, when } from "./ui.js";
 
-export async function drawReport() {
-  const [model, selected] = [state.model, state.selected];
-  const v = await api(`versions/${selected}`);
-  if (model !== state.model || selected !== state.selected) return;
+export function report(context) {
+  const { page, shown: v, mayChange } = context;
+  // A model's name can be reused, so the task tells one version 3 from another.
+  const detail = () => load(page, `versions/${v.version}`, { every: Infinity, tag: v.task });
+  return card("report", [`Version ${v.version}`, span("muted", `${v.parent ? `from v${v.parent}, ` : ""}${when(v.created)}`)],
+    mayChange && actions(context),
+    v.held_back && v.version !== context.active && note("warn", `Held back. ${v.held_back}`),
+    mayChange
+      ? loaded(detail(), "The report", (data) => findings(context, data))
+      : [muted(`Labels: ${some(v.labels, 50)}`), muted("This key may not read reports.")]);
+}
+
+export async function activate(page, version) {
+  await send(page, "POST", "rollback", { version });
+  if (page.chosen === version) page.chosen = null;
+}
+
+function actions({ page, shown: v, active, versions, mayEdit }) {
+  const name = `v${v.version}`;
+  const isAncestor = (number) => number === v.version || (number > v.version && isAncestor(versions.find((x) => x.version === number)?.parent));
+  const mayApply = mayEdit && active && ["learn", "correct", "review"].includes(v.kind) && !isAncestor(active);
+  const exporting = (format) => async () =>
+    download(await send(page, "GET", `versions/${v.version}/export?format=${format}`), `${page.model}-${v.version}.${format}`);
+  return row(
+    v.version !== active && actionButton(page, `${isAncestor(active) ? "Roll back to" : "Activate"} ${name}`,
+      () => activate(page, v.version), { class: "primary small" }),
+    mayApply && actionButton(page, `Apply ${name} to the live version`,
+      () => edit(page, { apply_tasks: [v.version] }, `Apply ${name}`), { class: "small" }),
+    actionButton(page, `Export ${name}`, exporting("coen"), { class: "small" }),
+    mayEdit && actionButton(page, `Export ${name} as ONNX`, exporting("onnx"), { class: "small" }));
+}
+
+function findings(context, v) {
+  const { page, active } = context;
   const { assessment, dropped, test } = v.report;
   const paired = test?.change_margin ? test : assessment;
-  const isLive = v.version === state.active;
-  const canApply = !isLive && state.active && ["learn", "correct"].includes(v.kind) && !isAncestor(v.version);
-  put($("report"),
-    h("div", { class: "row" },
-      h("h2", { class: "grow" }, `Version ${v.version}`, span("muted", v.parent ? `from v${v.parent}` : "")),
-      canApply && button("Apply to the live version", () => edit({ apply_tasks: [v.version] }, `Apply v${v.version}`)),
-      button("Export", () => download(model, v.version))),
-    v.held_back && !isLive && note("warn", `Held back. ${v.held_back}`),
-    assessment.takeovers.map(({ new_label, old_label }) =>
-      note("warn", `“${new_label}” takes over images of “${old_label}”. `,
-        isLive && button("Merge them", () => edit({ merge: { [new_label]: old_label } }, `Merge ${new_label}`)))),
+  const merging = ({ new_label, old_label }) => () => edit(page, { merge: { [new_label]: old_label } }, `Merge ${new_label}`);
+  return [
+    assessment.takeovers.map((x) =>
+      note("warn", `“${x.new_label}” takes over images of “${x.old_label}”. `,
+        v.version === active && actionButton(page, `Merge ${x.new_label} into ${x.old_label}`, merging(x), { class: "small" }))),
     dropped && note("muted", `Dropped ${count(dropped.images, "image")}. \`coen purge\` removes the versions that hold them.`),
-    h("div", { class: "figures" },
+    figures(
       figure(percent(assessment.accuracy), assessment.margin === null ? "accuracy" : `accuracy ± ${percent(assessment.margin)}`),
       test?.images > 0 && figure(percent(test.accuracy), `on the test set ± ${percent(test.margin)}`),
       figure(points(paired.change) ?? "–", `points of change${paired.change_margin ? ` ± ${(100 * paired.change_margin).toFixed(1)}` : ""}`),
       figure(v.labels.length, assessment.unjudged_labels ? `labels, ${assessment.unjudged_labels} not judged` : "labels"),
       figure(v.images.toLocaleString("en"), "images")),
+    assessment.suspects.length > 0 && section("May be mislabelled", suspects(context, v)),
+    section("Labels, weakest first", labelTable(assessment.labels)),
+    assessment.confusions.length > 0 && section("Most confused",
+      table("Confusions", ["Label", "Taken for", "Images"], assessment.confusions.map((x) => [x.label, x.taken_for, x.images]))),
     section("ToP check", transfer(v.report)),
     section("Prompt pool", h("ul", { class: "pool" }, assessment.pool.map(entry))),
-    section("Labels, weakest first", labels(assessment.labels)),
-    assessment.confusions.length > 0 && section("Most confused",
-      table(["Label", "Taken for", "Images"], assessment.confusions.map((x) => [x.label, x.taken_for, x.images]))),
-    assessment.suspects.length > 0 && section("May be mislabelled", suspects(assessment.suspects, isLive)),
-    assessment.caveats.map((caveat) => note("muted", caveat)));
-}
-
-export async function drawHistory() {
-  const { events } = await api("history");
-  const rows = events.toReversed().map((x) =>
-    [when(x.time), x.action, x.version ? `v${x.version}` : `task ${x.task.slice(0, 8)}`, x.actor ?? "–"]);
-  put($("history").lastChild, table(["When", "Action", "Of", "Key"], rows));
-}
-
-function isAncestor(version) {
-  let number = state.active;
-  while (number > version) number = state.versions.find((v) => v.version === number)?.parent;
-  return number === version;
+    assessment.caveats.map((caveat) => note("muted", caveat)),
+  ];
 }
 
 const section = (title, content) => [h("h3", {}, title), content];
-const figure = (value, caption) => h("div", {}, h("b", {}, value), span("muted", caption));
 
-function points(change) {
-  if (change === null) return null;
-  const tone = Math.abs(change) < 0.0005 ? "muted" : change > 0 ? "good" : "bad";
-  return span(`number ${tone}`, `${change > 0 ? "+" : ""}${(100 * change).toFixed(1)}`);
+export const labelTable = (rows) =>
+  table("Labels", ["Label", "", "Accuracy", "Change", "Images"],
+    rows.toSorted((a, b) => (a.accuracy ?? 2) - (b.accuracy ?? 2)).map((x) =>
+      [x.label, bar(x.accuracy ?? 0), span("number", percent(x.accuracy)), points(x.change), x.images]));
+
+/** All the choices make one version. An edit builds on the live version, so only that offers them. */
+function suspects({ page, active }, v) {
+  const rows = v.report.assessment.suspects;
+  const headings = ["Image", "Label", "Looks like"];
+  if (v.version !== active) return table("Doubtful images", headings, rows.map((x) => [x.name, x.label, x.looks_like]));
+  const nameOf = (x) => `suspect ${v.task} ${x.sha256}`;
+  const [relabelled, unwanted] = ["relabel", "drop"].map((choice) => rows.filter((x) => page.fields[nameOf(x)] === choice));
+  const chosen = relabelled.length + unwanted.length;
+  const changes = { relabel: Object.fromEntries(relabelled.map((x) => [x.sha256, x.looks_like])), drop_images: unwanted.map((x) => x.sha256) };
+  async function apply() {
+    if (!(await edit(page, changes, `Mend ${count(chosen, "image")}`)).version) return;
+    for (const x of rows) delete page.fields[nameOf(x)];
+  }
+  const choices = (x) => [["keep", "Keep"], ["relabel", `Relabel as ${x.looks_like}`], ["drop", "Drop"]];
+  return [
+    table("Doubtful images", ["Image", "Label", "Action"], rows.map((x) =>
+      [x.name, x.label, select(`What to do with ${x.name}`, page.fields[nameOf(x)] ?? "keep", choices(x), (value) => (page.fields[nameOf(x)] = value))])),
+    chosen > 0 && row(actionButton(page, `Change ${count(chosen, "image")} of v${active}`, apply, { key: "suspects", class: "primary small" })),
+  ];
 }
 
 function transfer({ transfer: top, enhancement, trained_entry }) {
@@ -64,27 +98,9 @@ function transfer({ transfer: top, enhancement, trained_entry }) {
   const risks = top.pool_risk !== null
     && ` Risk is ${top.pool_risk.toFixed(3)} with entry ${top.matched_entry}, and ${top.fresh_risk.toFixed(3)} with a fresh prompt.`;
   const origin = enhancement ? `, enhanced from ${enhancement.sources.join(" and ")}` : "";
-  return h("p", {}, span(`tag ${tone}`, verdict), ` ${top.reason}`, risks,
-    trained_entry && ` Entry ${trained_entry} was trained${origin}.`);
+  return h("p", {}, span(`tag ${tone}`, verdict), ` ${top.reason}`, risks, trained_entry && ` Entry ${trained_entry} was trained${origin}.`);
 }
 
-const entry = ({ id, has_prompt, images, labels }) =>
+const entry = ({ id, has_prompt, images, labels, leaves_early }) =>
   h("li", {}, h("b", {}, has_prompt ? `Entry ${id}` : "No prompt"), ` · ${count(images, "image")}`,
-    h("p", { class: "muted" }, some(labels, 4)));
-
-const labels = (rows) =>
-  table(["Label", "", "Accuracy", "Change", "Images"],
-    rows.toSorted((a, b) => (a.accuracy ?? 2) - (b.accuracy ?? 2)).map((x) =>
-      [x.label, bar(x.accuracy ?? 0), span("number", percent(x.accuracy)), points(x.change), x.images]));
-
-const suspects = (rows, isLive) =>
-  table(["Image", "Label", "Looks like"], rows.map((x) => {
-    const relabel = () => edit({ relabel: { [x.sha256]: x.looks_like } }, `${x.name} is ${x.looks_like}`);
-    return [x.name, x.label, isLive ? button(`Relabel as ${x.looks_like}`, relabel) : x.looks_like];
-  }));
-
-async function download(model, version) {
-  const href = URL.createObjectURL(await (await request(pathOf(model, `versions/${version}/export`))).blob());
-  h("a", { href, download: `${model}-${version}.coen` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
+    leaves_early > 0 && ` · ${percent(leaves_early)} answered early`, muted(some(labels, 4)));

@@ -1,88 +1,40 @@
-// Sending tasks, and following them.
+// Teaching labelled images, and importing a version.
 
-import { api, changed, post, state } from "./api.js";
-import { $, bar, button, count, h, note, put, reporting, some, span, table } from "./dom.js";
-import { acceptFiles, tar } from "./files.js";
+import { actionButton } from "./actions.js";
+import { dropZone } from "./files.js";
+import { h } from "./preact.js";
+import { changing } from "./state.js";
+import { submit } from "./tasks.js";
+import { button, card, checkbox, muted, row, span } from "./ui.js";
+import { upload } from "./upload.js";
 
-const POLL_MS = 400;
-const TITLES = { learn: "Learning", correct: "Correction", edit: "Edit", import: "Import", "test-set": "Test images" };
-const followed = new Set();
-
-acceptFiles($("teach-drop"), reporting(async (files, hidden) => {
-  if (!files.length) throw new Error("There is no file in that. Drop folders of images.");
-  const isArchive = files.length === 1 && !files[0].path.includes("/");
-  const title = isArchive ? files[0].path : count(files.length, "file");
-  const body = isArchive ? files[0].file : tar([...files, ...hidden]);
-  const options = new URLSearchParams([...new FormData($("reading"))].filter(([, value]) => value));
-  if ($("dry-run").checked) return showDryRun(await post(`tasks?dry_run=true&${options}`, body), title);
-  await submit(`tasks?activate=${$("activate").checked}&${options}`, body, title);
-}));
-
-function showDryRun({ notes, labels, examples, skipped }, title) {
-  $("tasks").prepend(h("li", {},
-    h("div", { class: "row" }, h("b", { class: "grow" }, title), span("tag", "not learnt")),
-    reading(notes, skipped),
-    table(["Label", "Images", "Such as"], Object.entries(labels).map(([label, n]) => [label, n, examples[label]]))));
-}
-
-function reading(notes = [], skipped = []) {
-  const reasons = skipped.map(({ name, reason }) => `${name} (${reason})`);
-  return [notes.map((text) => span("muted", text)), reasons.length > 0 && span("muted", `Skipped ${some(reasons, 3)}`)];
-}
-
-/** Resolves to the task once it has ended. */
-export async function submit(route, body, title) {
-  const [model, row] = [state.model, h("li", {}, h("b", {}, title), span("muted", "uploading"))];
-  $("tasks").prepend(row);
-  try {
-    return await follow(await post(route, body, model), model, row, title);
-  } catch (error) {
-    row.remove();
-    throw error;
-  }
-}
-
-export const edit = (changes, title) => submit("edits", JSON.stringify(changes), title);
-
-/** Also shows the tasks that were sent before a reload, or by others. */
-export async function followRunning() {
-  const model = state.model;
-  for (const task of (await api("tasks")).tasks) {
-    if (isRunning(task) && !followed.has(task.id)) {
-      const row = h("li");
-      $("tasks").prepend(row);
-      reporting(follow)(task, model, row, TITLES[task.kind]);
-    }
-  }
-}
-
-const isRunning = (task) => task.state === "queued" || task.state === "running";
-
-async function follow(task, model, row, title) {
-  followed.add(task.id);
-  const [stage, progress] = [span("muted grow"), h("div", { role: "progressbar", "aria-label": title })];
-  const cancel = button("Cancel", () => api(`tasks/${task.id}`, { method: "DELETE" }, model));
-  put(row, h("div", { class: "row" }, h("b", {}, title), stage, cancel), progress);
-  while (isRunning(task)) {
-    put(stage, task.stage ?? task.state);
-    put(progress, bar(task.progress)).setAttribute("aria-valuenow", Math.round(100 * task.progress));
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    task = await api(`tasks/${task.id}`, {}, model);
-  }
-  put(row, outcome(task, title));
-  if (model === state.model) changed(task.version);
-  return task;
-}
-
-function outcome({ state, version, activated, error, report }, title) {
-  const [tone, text] = !version
-    ? [state === "succeeded" ? "good" : "bad", state]
-    : activated ? ["good", `went live as v${version}`] : ["warn", `v${version} is held`];
+export function teachScreen({ page, active, versions, mayEdit }) {
+  const options = { activate: page.fields.activate ?? true, replace: Boolean(mayEdit && page.fields.replace) };
+  const extras = [checkbox(page, "activate", "Go live when learnt", true), mayEdit && checkbox(page, "replace", "Replace these labels' earlier images")];
   return [
-    h("div", { class: "row" }, h("b", { class: "grow" }, title), span(`tag ${tone}`, text)),
-    error && note("bad", error),
-    report?.new_labels.length > 0 && span("muted", `New: ${some(report.new_labels)}`),
-    reading(report?.reading?.notes, report?.skipped),
-    version && !activated && note("warn", report?.held_back ?? "The active version changed meanwhile."),
+    !versions.length && welcome(),
+    card("teach", ["Teach", active && span("muted", `builds on v${active}`)], upload(page, "tasks", { verb: "Teach", options, extras })),
+    importing(page),
   ];
+}
+
+const welcome = () =>
+  card("welcome", "Teach this model its first labels",
+    h("ol", {},
+      h("li", {}, h("b", {}, "Sort some images into folders,"), " one for each label. Five a label will do to start."),
+      h("li", {}, h("b", {}, "Drop the folders under Teach."), " The server keeps no copy once they are learnt."),
+      h("li", {}, h("b", {}, "Classify, correct and add labels"), " at any time. Each change can be rolled back.")),
+    muted("No images at hand? Start the server with ", h("code", {}, "coen serve --demo"), "."));
+
+function importing(page) {
+  const { drafts } = page;
+  const draft = drafts.imports;
+  const discard = () => drafts.imports === draft && delete drafts.imports;
+  const importButton = (name, activate) =>
+    actionButton(page, name, () => submit(page, `imports?activate=${activate}`, draft.file, `Import ${draft.path}`, discard), { key: "import", class: "small" });
+  return card("import", "Import a version",
+    dropZone("import-drop", "Drop an exported .coen file here. It becomes this model's next version, whole.",
+      { "Choose an export": {} }, changing(([file]) => (drafts.imports = file))),
+    draft && row(h("b", { class: "grow" }, draft.path),
+      [importButton("Import and go live", true)], [importButton("Import and hold", false)], button("Discard", discard, { class: "small" })));
 }

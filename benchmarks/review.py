@@ -1,0 +1,103 @@
+"""What labelling the review queue gains, and what the queue and a shadow cost a server."""
+
+import random
+import tempfile
+from functools import partial
+from itertools import batched
+from pathlib import Path
+from statistics import fmean, stdev
+
+import typer
+
+from benchmarks.harness import Labelled, coen_server, http_client, read_split, seconds
+from benchmarks.in_process import (
+    CachingBackbone,
+    accuracy,
+    ask,
+    drawn,
+    find_domains,
+    new_model,
+    teach,
+)
+from benchmarks.speed import CLIENTS, over_http
+from coen import Backbone, Model
+from coen.defaults import DEFAULT_BACKBONE
+from coen.inference import image_id
+
+TAUGHT_A_LABEL = 10
+
+app = typer.Typer()
+
+
+def one_round(
+    backbone: Backbone, train: list[Labelled], test: list[Labelled], size: int, seed: int
+) -> tuple[float, float, float]:
+    """Returns the accuracy at first, after `size` random labels, and after the queue's."""
+    first = drawn(train, TAUGHT_A_LABEL, seed)
+    random.Random(seed).shuffle(traffic := sorted(set(train) - set(first)))
+    truth = {image_id(image.data): image.label for image in traffic}
+    with new_model(backbone) as model:
+        teach(model, first)
+        model.update_settings(review_queue=size)
+        model.classify([image.data for image in traffic], review=True)
+        reviewed = model.review({x.id: truth[x.id] for x in model.review_queue().items})
+        assert reviewed is not None
+        if not reviewed.activated:
+            print(f"The guard held a review: {reviewed.report.held_back}")
+        model.rollback(1)
+        versions = (1, teach(model, traffic[:size]).version, reviewed.version)
+        before, at_random, by_queue = (accuracy(ask(model, test, n), test) for n in versions)
+    return before, at_random, by_queue
+
+
+@app.command()
+def gain(data: Path, size: int = 60, seeds: int = 3, backbone: str = DEFAULT_BACKBONE) -> None:
+    """DATA holds an archive for each domain. Its own labels stand in for a person's."""
+    vit = CachingBackbone(backbone)
+    for name, archive in find_domains(data).items():
+        vit.tokens, train, test = {}, read_split(archive, "train"), read_split(archive, "test")
+        rounds = [one_round(vit, train, test, size, seed) for seed in range(seeds)]
+        means = (f"{100 * fmean(column):.1f}" for column in zip(*rounds, strict=True))
+        leads = (f"{100 * (queue - at_random):+.1f}" for _, at_random, queue in rounds)
+        print(f"| {name} | {' | '.join(means)} | {', '.join(leads)} |", flush=True)
+
+
+@app.command()
+def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
+    """Times three models alike but for a queue, and a shadow. Every image is new to the queue."""
+    train = read_split(data, "train")
+    photos = [image.data for image in read_split(data, "test")]
+    random.Random(0).shuffle(photos)
+    with tempfile.TemporaryDirectory() as store:
+        plain = Model(store, "plain", backbone=backbone)
+        teach(plain, drawn(train, TAUGHT_A_LABEL, 0))
+        plain.export_version(exported := Path(store, "version.coen"))
+        queue, shadow = (Model(store, x, backbone=plain.runtime) for x in ("queue", "shadow"))
+        for model in (queue, shadow, shadow):
+            model.import_version(exported)
+        queue.update_settings(review_queue=500)
+        shadow.set_traffic(1, shadow=True)
+        with (
+            coen_server("--backbone", backbone, store=Path(store)) as server,
+            http_client(server) as http,
+        ):
+
+            def serve(model: str, some: list[bytes]) -> None:
+                over_http(http, CLIENTS, model=model)(some)
+                http.get(f"/v1/models/{model}/review").raise_for_status()  # It saves what waits.
+
+            times: dict[str, list[float]] = {"plain": [], "queue": [], "shadow": []}
+            for model in times:
+                serve(model, photos[-8:])
+            # Short turns, since the machine's own speed drifts by more than the costs.
+            for turn, some in enumerate(batched(photos[:-8], 2 * CLIENTS, strict=False)):
+                for model in random.Random(turn).sample(list(times), len(times)):
+                    times[model].append(seconds(partial(serve, model, list(some))))
+    for model in ("queue", "shadow"):
+        ratios = [ours / theirs for ours, theirs in zip(times[model], times["plain"], strict=True)]
+        error = stdev(ratios) / len(ratios) ** 0.5
+        print(f"{model}: {fmean(ratios):.3f} ± {error:.3f} times the time of a plain model")
+
+
+if __name__ == "__main__":
+    app()
