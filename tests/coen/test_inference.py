@@ -1,9 +1,13 @@
 """Early exits, as a user of the library meets them."""
 
+from dataclasses import replace
+
 import pytest
 
-from coen import Backbone, Model
+from coen import Backbone, Edit, Model
 from coen.backbone import forward
+from coen.errors import InvalidInputError
+from coen.inference import Request, predict
 from coen.testset.store import KeptImages
 from tests.samples import TINY, accuracy, data_of, digits, patches
 
@@ -80,3 +84,30 @@ def test_the_test_set_and_accept_go_by_the_answers_that_are_served(model):
     accepted = [(x, image) for x, image in zip(answers, probes, strict=True) if x.accept]
     assert len(accepted) > 200
     assert accuracy(*zip(*accepted, strict=True)) >= 0.95
+
+
+def test_neighbours_are_the_nearest_taught_images_and_change_no_answer(model, finished):
+    images = data_of([leaver(model, finished), *digits("3", 1), *patches(["sky"], 1)])
+    plain, explained = (model.classify(images, neighbours=count) for count in (0, 4))
+    assert [replace(answer, neighbours=None) for answer in explained] == plain
+    early, taught, foreign = (answer.neighbours for answer in explained)
+    assert {x.label for x in early} == {plain[0].label}
+    assert (taught[0].sha256, taught[0].similarity) == (plain[1].id, pytest.approx(1, abs=1e-3))
+    assert [x.similarity for x in taught] == sorted((x.similarity for x in taught), reverse=True)
+    assert foreign[0].similarity < early[-1].similarity
+    with pytest.raises(InvalidInputError, match="from 0 to 100"):
+        model.classify(images, neighbours=-1)
+
+
+def test_two_versions_share_an_images_pass_and_answer_as_they_would_alone(model, finished):
+    model.edit(Edit(drop_labels=["0", "1", "3"]))
+    backbone, (early, late) = model.runtime.backbone, (model.load(n)[1] for n in (1, 2))
+    assert early.exits.keys() > late.exits.keys()
+    pixels = [backbone.decode(image.data) for image in PROBES[::20]]
+    alone = [predict(backbone, [Request(x, own, 5) for x in pixels]) for own in (early, late)]
+    finished.clear()
+    together = predict(backbone, [Request(x, own, 5) for own in (early, late) for x in pixels])
+    assert [dict(x.top) for x in together] == [
+        pytest.approx(dict(x.top), abs=1e-5) for answers in alone for x in answers
+    ]
+    assert finished == [len(pixels)]

@@ -196,3 +196,10 @@ def test_an_image_that_cannot_be_classified_is_named(model, teach, tmp_path):
         model.classify([digits("0", 1)[0].data, b"junk"])
     with pytest.raises(InvalidInputError, match=r"absent\.png: .*No such file"):
         model.classify(tmp_path / "absent.png")
+
+
+def test_progress_has_room_left_for_the_training_that_follows_the_reading(model, teach):
+    shares = {}
+    hurried(model)
+    teach(digits("01", 20), on_progress=shares.__setitem__)
+    assert shares["reading images"] < 0.7 < shares["training a prompt"]

@@ -82,4 +82,4 @@ def test_a_released_model_keeps_its_preprocessing_as_it_learns(tmp_path, backbon
     old.export_version(tmp_path / "old.coen")
     client.import_version(tmp_path / "old.coen")
     served = client.classify([twelve_bits, dark, whole]).results
-    assert served[0] == served[1] != served[2]
+    assert served[0].top == served[1].top != served[2].top

@@ -7,7 +7,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from coen import Backbone, Model
 from coen.backbone import check_backbone
 from coen.backbone.engine.device import choose_device, choose_dtype
-from coen.backbone.weights import fetch_weights
+from coen.backbone.weights import check_size, fetch_weights
 from coen.errors import ConflictError, InvalidInputError
 from tests.samples import TINY, data_of, digits
 
@@ -137,3 +137,7 @@ def test_the_device_is_cuda_exactly_where_there_is_one(monkeypatch, gpus, chosen
 def test_bf16_only_where_the_cpu_has_it(monkeypatch, features, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     assert choose_dtype(torch.device("cpu")) == dtype
+
+
+def test_a_backbones_own_size_is_never_refused():
+    check_size(VisionTransformer(img_size=30, patch_size=14, embed_dim=8, depth=1, num_heads=1), 30)
