@@ -78,12 +78,12 @@ export function dialog(own) {
 }
 
 /** Calls `attempt(false)`. If a label looks misspelt, asks whether to call `attempt(true)`. */
-export async function withSpelling(attempt) {
+export async function withSpelling(page, attempt) {
   try {
     return await attempt(false);
   } catch (error) {
     const [text, advice] = error.message.split(" To add ");
-    if (!(error.status === 409 && advice)) throw error;
-    return (await ask({ title: "Add a new label?", text, confirm: "Add it as a new label" })) && attempt(true);
+    if (!(error.status === 409 && advice && page.session === state.session)) throw error;
+    return (await ask({ title: `Add a new label to ${page.model}?`, text, confirm: "Add it as a new label" })) && attempt(true);
   }
 }

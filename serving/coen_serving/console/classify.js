@@ -137,7 +137,7 @@ function correction({ page, active }, own) {
 
   async function teach(label) {
     const route = (isNew) => `corrections?${new URLSearchParams({ label, name: own.path, new_label: isNew })}`;
-    const task = await withSpelling((isNew) => submit(page, route(isNew), own.file, `${own.path} is ${label}`));
+    const task = await withSpelling(page, (isNew) => submit(page, route(isNew), own.file, `${own.path} is ${label}`));
     if (!task?.version) return;
     Object.assign(own, { typed: "", taught: label });
     if (task.activated) await answer(page, [Object.assign(own, { version: task.version, result: null, asLive: true })]);

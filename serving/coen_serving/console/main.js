@@ -56,7 +56,12 @@ function header(session, rights, models) {
     h("span", { id: "health", class: `tag ${tone}`, title: health?.problem ?? health?.backbone }, text),
     h("div", { class: "row account" },
       h("a", { href: "/docs" }, "API"),
-      rights?.name && [span("muted", `${rights.name}, may ${rights.right}`), button("Sign out", () => signIn(null), { class: "small" })]));
+      rights?.name && [span("muted", `${rights.name}, may ${rights.right}`), button("Sign out", signOut, { class: "small" })]));
+}
+
+function signOut() {
+  signIn(null);
+  go({ model: null }); // The next key may not be for this one.
 }
 
 function signInForm(session) {

@@ -66,7 +66,7 @@ function labelling(context, queue) {
     const labels = Object.fromEntries([...decided].filter(([, value]) => value !== DISMISSED));
     const dismiss = [...decided.keys()].filter((id) => !(id in labels));
     const sending = (isNew) => submit(page, "review", { labels, dismiss, new_label: isNew }, `Review of ${count(decided.size, "image")}`, () => decided.clear());
-    await withSpelling(sending).finally(() => reload(queue));
+    await withSpelling(page, sending).finally(() => reload(queue));
   }
   function onKeyDown(event) {
     const { key, target, ctrlKey, metaKey, altKey, repeat, isComposing } = event;

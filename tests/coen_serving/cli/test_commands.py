@@ -164,3 +164,26 @@ def test_a_pattern_is_shown_and_confirmed_before_its_images_are_dropped(coen, cl
     )
     coen("drop", "--image", "a[1].png")
     assert [x.name for x in client.images()] == ["0/tue.png", "1/a1.png", "1/mon-3.png"]
+
+
+def test_a_round_of_review_and_a_shadow(coen, taught, tmp_path):
+    photos = write_folder(tmp_path / "photos", as_files(digits("07", 2, start=50)))
+    assert "is off" in coen("review", "list")
+    assert "keeps up to 10 images" in coen("settings", "--review-queue", 10)
+    coen("evaluate", photos)
+    assert not taught.review_queue().items
+    coen("classify", photos, "--neighbours", 1, "--csv", tmp_path / "answers.csv")
+    with (tmp_path / "answers.csv").open(encoding="utf-8-sig") as file:
+        zero, _, *sevens = csv.DictReader(file)
+    assert zero["neighbour_1"].lstrip("'").startswith("0/")
+    coen("review", "save", tmp_path / "queue")
+    assert (tmp_path / "queue" / f"{zero['id'][:12]}.png").exists()
+    assert "0 queued images" in coen("review", "submit", "nonsense=7", status=1)
+    labels = [f"{row['id'][:12]}=7" for row in sevens]
+    assert "Version 2 is live." in coen("review", "submit", *labels, "--dismiss", zero["id"])
+    assert "holds 1 image of" in coen("review", "list")
+
+    assert "Version 1 shadows version 2" in coen("traffic", "shadow", 1)
+    coen("classify", photos)
+    assert "agree on 50.0% of 4 images" in coen("traffic", "end")
+    assert "answers 25% of" in coen("traffic", "canary", 1, "--share", 0.25)

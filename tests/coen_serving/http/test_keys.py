@@ -26,6 +26,7 @@ def store(tmp_path_factory):
 @pytest.fixture(scope="module")
 def secrets(store):
     keys = {"admin": ("change", None), "app": ("classify", None), "team": ("change", ["b"])}
+    keys["helper"] = ("propose", ["c"])
     return {name: add_key(open_storage(store), name, *rights) for name, rights in keys.items()}
 
 
@@ -64,6 +65,19 @@ def test_only_health_and_static_pages_are_open(server):
         ("app", "GET", "/v1/models/a/images", 403),
         ("app", "GET", "/v1/models/a/versions/1/export", 403),
         ("app", "DELETE", "/v1/models/classify", 403),
+        ("app", "GET", "/v1/key", 200),
+        ("app", "POST", "/v1/models/a/classify?neighbours=1", 403),
+        ("app", "GET", "/v1/models/a/review", 403),
+        ("app", "PUT", "/v1/models/a/traffic", 403),
+        ("helper", "GET", "/v1/key", 200),
+        ("helper", "GET", "/v1/models/a/review", 403),
+        ("helper", "POST", "/v1/models/c/classify?neighbours=1", 403),
+        ("helper", "POST", "/v1/models/c/rollback", 403),
+        ("helper", "POST", "/v1/models/c/corrections?label=x", 403),
+        ("helper", "POST", "/v1/models/c/edits", 403),
+        ("helper", "PUT", "/v1/models/c/traffic", 403),
+        ("helper", "PATCH", "/v1/models/c/settings", 403),
+        ("helper", "DELETE", "/v1/models/c/tasks/x", 403),
         ("team", "GET", "/v1/models/b/images", 200),
         ("team", "POST", "/v1/models/a/classify", 403),
         ("team", "POST", "/v2/models/a/infer", 403),
@@ -84,6 +98,17 @@ def test_a_key_sees_only_its_models_and_the_history_names_it(server, secrets):
         *((action, "admin") for action in ("submit", "learn", "activate")),
         *((action, "team") for action in ("submit", "correct", "activate", "rollback")),
     ]
+
+
+def test_a_key_that_may_propose_publishes_nothing_and_reads_no_report(server, secrets):
+    admin, helper = (Client(server.url, "c", key=secrets[name]) for name in ("admin", "helper"))
+    admin.learn(TASK)
+    admin.update_settings(review_queue=5)
+    key = helper.classify(digits("0", 1, start=50)[0].data).results[0].id
+    assert helper.review_image(key).startswith(b"\x89PNG")
+    task = helper.review({key: "0"}, activate=True)
+    assert (task.version, task.activated, task.report, admin.versions().active) == (2, False, None, 1)
+    assert [x.proposed_by for x in admin.review_queue().items] == ["helper"]
 
 
 def test_keys_rotate_without_a_restart(server, store):
