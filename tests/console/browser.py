@@ -31,7 +31,10 @@ def start(name, downloads):
         options.binary_location, options.enable_bidi = program, True
         return webdriver.Chrome(options, webdriver.ChromeService(driver))
     options = webdriver.FirefoxOptions()
-    program, driver = _found("FIREFOX", "firefox", "firefox-esr"), _found("GECKODRIVER", "geckodriver")
+    program, driver = (
+        _found("FIREFOX", "firefox", "firefox-esr"),
+        _found("GECKODRIVER", "geckodriver"),
+    )
     options.add_argument("-headless")
     preferences = {"network.proxy.type": 1, "network.proxy.allow_bypass": False}
     preferences |= {"network.proxy.failover_direct": False, "network.dns.disabled": True}
@@ -112,7 +115,9 @@ class Tab:
     def resize(self, width, height):
         """Sets the size of the page itself, which can be narrower than any window."""
         context = self.driver.current_window_handle
-        self.driver.browsing_context.set_viewport(context=context, viewport={"width": width, "height": height})
+        self.driver.browsing_context.set_viewport(
+            context=context, viewport={"width": width, "height": height}
+        )
 
     def box(self, selector):
         script = "return document.querySelector(arguments[0]).getBoundingClientRect().toJSON()"

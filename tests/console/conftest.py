@@ -22,7 +22,10 @@ def named(labels, count, start=0):
 @pytest.fixture(scope="package")
 def keyed(tmp_path_factory):
     storage = open_storage(store := tmp_path_factory.mktemp("console"))
-    keys = {right: add_key(storage, f"{right}-key", right) for right in ("classify", "propose", "change")}
+    keys = {
+        right: add_key(storage, f"{right}-key", right)
+        for right in ("classify", "propose", "change")
+    }
     keys["own"] = add_key(storage, "own-key", "change", ["own"])
     with coen_server("--backbone", TINY, store=store) as server:
         yield server.url, keys

@@ -62,13 +62,17 @@ class _Handler(BaseHTTPRequestHandler):
         if fault and fault.kind != "hold":
             fault.hit.set()
             error = b'{"error": "The disk is on fire."}'
-            return fault.kind == "cut" or self._send(500, {"content-type": "application/json"}, error)
+            return fault.kind == "cut" or self._send(
+                500, {"content-type": "application/json"}, error
+            )
         headers = {x: y for x, y in self.headers.items() if not x.lower().startswith("if-")}
         answer = network.upstream.request(self.command, self.path, content=body, headers=headers)
         if fault:
             fault.hit.set()
             fault.ended.wait()
-        content = answer.content.replace(b"</title>", b'</title><script src="/watcher.js"></script>')
+        content = answer.content.replace(
+            b"</title>", b'</title><script src="/watcher.js"></script>'
+        )
         kept = ("content-type", "content-security-policy", "cache-control")
         headers = {x: answer.headers[x] for x in kept if x in answer.headers}
         return self._send(answer.status_code, headers, content)

@@ -34,7 +34,10 @@ def test_a_newcomer_teaches_classifies_corrects_and_rolls_back(visit, new_model,
     tab.sees("Teach this model its first labels")
     tab.pick("Choose an archive", write_folder(tmp_path, {"x.zip": b"junk"}) / "x.zip")
     tab.sees("not a whole zip or tar", "[role=alert]")
-    tab.pick("Choose an archive", archive(digits("0", 5) + [Labelled(MARKUP, x.data) for x in digits("1", 5)]))
+    tab.pick(
+        "Choose an archive",
+        archive(digits("0", 5) + [Labelled(MARKUP, x.data) for x in digits("1", 5)]),
+    )
     tab.sees(f"{MARKUP} new\t5", ".draft")
     assert client.model not in client.models()
     tab.press("Teach 10 images")
@@ -93,11 +96,15 @@ def test_a_late_dry_run_does_not_describe_the_next_upload(visit, network, new_mo
     assert client.version().labels == ["one", "zero"]
 
 
-def test_200_files_have_names_a_count_thumbnails_and_a_csv(visit, network, new_model, tmp_path, downloads):
+def test_200_files_have_names_a_count_thumbnails_and_a_csv(
+    visit, network, new_model, tmp_path, downloads
+):
     tab = visit(client := new_model(FIRST), "classify")
     odd = ["=1+1", "007", "12", "mar-1", "TRUE", "'90s", "'-x", 'a,"b"', "3:30 pm", "é"]
     files = {f"a.{kind.lower()}": encode(photo(), kind) for kind in ("HEIF", "TIFF")}
-    files |= dict(zip(odd + [f"{n}.png" for n in range(187)], data_of(digits("01", 99)), strict=False))
+    files |= dict(
+        zip(odd + [f"{n}.png" for n in range(187)], data_of(digits("01", 99)), strict=False)
+    )
     write_folder(tmp_path, files := files | {"notes.txt": b"notes"})
     with network.fault("POST .*/classify", "fail", times=1):
         tab.pick("Choose images", *(tmp_path / name for name in files))
@@ -105,18 +112,25 @@ def test_200_files_have_names_a_count_thumbnails_and_a_csv(visit, network, new_m
     tab.press("Ask again")
     tab.sees("200 files: 199 answered, 1 unreadable")
     assert tab.text("#answers .name").splitlines() == list(files)[:10]
-    widths = "return [...document.querySelectorAll('#answers img')].filter((x) => x.naturalWidth).length"
+    widths = (
+        "return [...document.querySelectorAll('#answers img')].filter((x) => x.naturalWidth).length"
+    )
     tab.until(lambda: tab.run(widths) == 10)
     tab.choose("Which files to list", "unreadable")
     assert tab.text("#answers .name") == "notes.txt"
 
     tab.press("Save as CSV")
-    wait_until(lambda: (file := downloads / f"{client.model}-answers.csv").exists() and file.stat().st_size)
+    wait_until(
+        lambda: (file := downloads / f"{client.model}-answers.csv").exists() and file.stat().st_size
+    )
     text = (downloads / f"{client.model}-answers.csv").read_text("utf-8-sig")
     rows = list(csv.DictReader(io.StringIO(text)))
     assert [row["file"] for row in rows] == list(map(quoted, files))
     (expected,) = client.classify(files["0.png"]).results
-    assert (rows[12]["label"], float(rows[12]["confidence"])) == (expected.label, pytest.approx(expected.confidence, abs=1e-4))
+    assert (rows[12]["label"], float(rows[12]["confidence"])) == (
+        expected.label,
+        pytest.approx(expected.confidence, abs=1e-4),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +173,9 @@ def test_the_keyboard_alone_reaches_everything_soon_and_keeps_its_place(visit, s
     tab.type("one\n")
     tab.sees("went live")
     tab.until(lambda: tab.text("#answers .label").endswith("one"))
-    assert tab.run("return document.activeElement.closest('#answers li')?.innerText").startswith(last)
+    assert tab.run("return document.activeElement.closest('#answers li')?.innerText").startswith(
+        last
+    )
 
 
 def label_by_keyboard(tab, truth, count):
@@ -169,7 +185,9 @@ def label_by_keyboard(tab, truth, count):
     for _ in range(count):
         shown.append(key := tab.until(lambda: (x := tab.run(showing)) not in shown and x))
         choices = tab.text("button.choice .grow").splitlines()
-        tab.type(str(choices.index(truth[key]) + 1) if truth[key] in choices else f"/{truth[key]}\n")
+        tab.type(
+            str(choices.index(truth[key]) + 1) if truth[key] in choices else f"/{truth[key]}\n"
+        )
     return shown
 
 
@@ -193,7 +211,12 @@ def test_a_review_by_keyboard_makes_one_version_and_outlasts_a_failure(visit, ne
     tab.type("x")
     tab.sees("10 labelled, 1 dismissed")
 
-    sending = ActionChains(tab.driver).key_down(Keys.CONTROL).send_keys(Keys.ENTER * 2).key_up(Keys.CONTROL)
+    sending = (
+        ActionChains(tab.driver)
+        .key_down(Keys.CONTROL)
+        .send_keys(Keys.ENTER * 2)
+        .key_up(Keys.CONTROL)
+    )
     with network.fault("POST .*/review", "fail"):
         tab.press("Teach v1 10 images")
         tab.sees("The disk is on fire.")
@@ -210,7 +233,10 @@ def test_a_proposal_is_held_until_an_owner_activates_it(visit, new_model, keys):
     tab = visit(client, "review", key="propose")
     tab.control("Reload").send_keys(Keys.NULL)
     label_by_keyboard(tab, {image_id(x.data): x.label for x in traffic}, 2)
-    assert (tab.text("nav a").split(), tab.offers("Save")) == (["Classify", "Review", "Versions"], None)
+    assert (tab.text("nav a").split(), tab.offers("Save")) == (
+        ["Classify", "Review", "Versions"],
+        None,
+    )
     tab.press("Propose 2 labels")
     tab.sees("v2 is held")
     tab.sees("proposed by propose-key")
@@ -261,7 +287,10 @@ def test_a_canary_is_started_watched_and_made_live(visit, new_model):
 
 
 def test_doubtful_images_are_relabelled_and_dropped_in_one_version(visit, new_model):
-    wrong = [Labelled("one", named("0", 1, 50)[0].data), Labelled("zero", named("1", 1, 50)[0].data)]
+    wrong = [
+        Labelled("one", named("0", 1, 50)[0].data),
+        Labelled("zero", named("1", 1, 50)[0].data),
+    ]
     client = new_model(named("01", 18) + wrong)
     first, second = client.version().report.assessment.suspects
     tab = visit(client, "versions")

@@ -51,7 +51,9 @@ def test_what_is_loading_for_one_model_never_reaches_the_next(visit, network, ne
     assert (numbers(a), numbers(b)) == ((2, [1, 2]), (1, [1, 2]))
 
 
-def test_a_correction_that_asks_first_teaches_its_own_model_or_none(visit, network, new_model, image):
+def test_a_correction_that_asks_first_teaches_its_own_model_or_none(
+    visit, network, new_model, image
+):
     a, b = new_model(FIRST), new_model(FIRST)
     tab = visit(a, "classify")
     tab.pick("Choose images", image)
@@ -150,7 +152,9 @@ def test_a_failed_task_and_a_failed_action_stay_until_dismissed(visit, network, 
 
 def test_progress_is_on_the_screen_and_outlasts_failed_polls(visit, network, new_model, tmp_path):
     tab = visit(client := new_model(FIRST), "teach", size=(360, 640))
-    tab.pick("Choose an archive", write_folder(tmp_path, {"t.tar": as_tar(named("47", 30))}) / "t.tar")
+    tab.pick(
+        "Choose an archive", write_folder(tmp_path, {"t.tar": as_tar(named("47", 30))}) / "t.tar"
+    )
     with network.fault("GET .*/tasks/", "cut"):
         tab.press("Teach 60 images")
         tab.sees("Still asking.", "#notices")
@@ -187,10 +191,15 @@ def test_a_server_that_is_gone_is_not_taken_for_an_empty_one(visit, network, new
     tab.loses("could not be loaded")
 
 
-def test_a_failed_or_late_report_changes_nothing_about_what_is_exported(visit, network, new_model, downloads):
+def test_a_failed_or_late_report_changes_nothing_about_what_is_exported(
+    visit, network, new_model, downloads
+):
     tab = visit(client := new_model(FIRST, SECOND, named("4", 4)), "versions")
     tab.sees("four", "#report")
-    with network.fault("GET .*/versions/2$", "hold") as held, network.fault("GET .*/versions/1$", "fail"):
+    with (
+        network.fault("GET .*/versions/2$", "hold") as held,
+        network.fault("GET .*/versions/1$", "fail"),
+    ):
         tab.press("Version 2")
         held.wait()
         tab.press("Version 1")

@@ -72,7 +72,10 @@ def test_it_holds_the_most_useful_as_they_were_answered_and_each_once(model):
     items = model.review_queue().items
     assert len({item.id for item in items}) == 6
     for item in items:
-        assert (item.label, item.confidence) == (answers[item.id].label, answers[item.id].confidence)
+        assert (item.label, item.confidence) == (
+            answers[item.id].label,
+            answers[item.id].confidence,
+        )
     assert sum(TRUTH[item.id] == "seven" for item in items) >= 4
 
 
@@ -100,7 +103,7 @@ def test_one_review_makes_one_version_and_leaves_no_pixels_of_what_it_decided(mo
     fill(model)
     sevens = [key for key in ids(model) if TRUTH[key] == "seven"]
     unwanted = next(key for key in ids(model) if key not in sevens)
-    result = model.review({key: "seven" for key in sevens[:6]}, dismiss=[unwanted])
+    result = model.review(dict.fromkeys(sevens[:6], "seven"), dismiss=[unwanted])
     assert (result.version, result.activated, result.report.images) == (2, True, 6)
     assert {x.sha256 for x in model.images(label="seven")} == set(sevens[:6])
     assert pictures(model) == TRUTH.keys() - {unwanted, *sevens[:6]}

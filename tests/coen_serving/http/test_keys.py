@@ -107,7 +107,12 @@ def test_a_key_that_may_propose_publishes_nothing_and_reads_no_report(server, se
     key = helper.classify(digits("0", 1, start=50)[0].data).results[0].id
     assert helper.review_image(key).startswith(b"\x89PNG")
     task = helper.review({key: "0"}, activate=True)
-    assert (task.version, task.activated, task.report, admin.versions().active) == (2, False, None, 1)
+    assert (task.version, task.activated, task.report, admin.versions().active) == (
+        2,
+        False,
+        None,
+        1,
+    )
     assert [x.proposed_by for x in admin.review_queue().items] == ["helper"]
 
 
