@@ -9,14 +9,14 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = int(os.environ.get("PAT", 60))
 _NOWHERE = 9
 """A port on loopback that Firefox is told is its proxy, so that it reaches nothing else."""
 _FIND = """
 const root = document.querySelector("dialog[open]") ?? document;
-const names = (x) => [x.ariaLabel, x.matches("input, select") ? x.labels[0]?.innerText : x.innerText];
+const text = (x) => (x.matches("input, select") ? x.labels[0] : x)?.innerText;
 return [...root.querySelectorAll("button, a, summary, input, select")]
-  .find((x) => names(x).some((name) => name?.trim() === arguments[0])) ?? null;
+  .find((x) => [x.ariaLabel, text(x)].some((name) => name?.trim() === arguments[0])) ?? null;
 """
 
 
@@ -89,7 +89,8 @@ class Tab:
         self.control(name).send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE, text)
 
     def choose(self, name, value):
-        Select(self.control(name)).select_by_value(str(value))
+        options = Select(self.control(name)).options
+        next(x for x in options if x.get_property("value") == str(value)).click()
 
     def pick(self, name, *paths):
         """Answers the file chooser that the button would open."""

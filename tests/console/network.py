@@ -35,7 +35,7 @@ class Network(ThreadingHTTPServer):
 
     @contextmanager
     def fault(self, pattern, kind, times=float("inf")):
-        """For requests like "GET /path": `hold` keeps the answer back, `fail` gives 500, `cut` none."""
+        """`pattern` is like "GET /path". `hold` delays the answer, `fail` gives 500, `cut` none."""
         self.faults.append(fault := Fault(pattern, kind, times))
         try:
             yield fault.hit

@@ -287,12 +287,9 @@ def test_a_canary_is_started_watched_and_made_live(visit, new_model):
 
 
 def test_doubtful_images_are_relabelled_and_dropped_in_one_version(visit, new_model):
-    wrong = [
-        Labelled("one", named("0", 1, 50)[0].data),
-        Labelled("zero", named("1", 1, 50)[0].data),
-    ]
-    client = new_model(named("01", 18) + wrong)
-    first, second = client.version().report.assessment.suspects
+    wrong = [Labelled("one", x.data) for x in named("047", 1, 50)]
+    client = new_model(named("0147", 30) + wrong)
+    first, second, *_ = client.version().report.assessment.suspects
     tab = visit(client, "versions")
     tab.choose(f"What to do with {first.name}", "relabel")
     tab.choose(f"What to do with {second.name}", "drop")

@@ -11,7 +11,8 @@ export async function request(session, path, { method = "GET", body, signal } = 
   const headers = session.key ? { Authorization: `Bearer ${encodeURIComponent(session.key)}` } : {};
   let response, content;
   try {
-    response = await fetch(path, { method, body, headers, signal });
+    // With its cache, a browser makes a request wait for an earlier one to the same address.
+    response = await fetch(path, { method, body, headers, signal, cache: "no-store" });
     const isJson = response.headers.get("content-type")?.includes("json");
     content = await (isJson ? response.json() : response.blob());
   } catch {

@@ -1,7 +1,7 @@
 // One version's report, and what can be done with that version.
 
 import { actionButton } from "./actions.js";
-import { load, send } from "./api.js";
+import { load, refresh, send } from "./api.js";
 import { download } from "./files.js";
 import { h } from "./preact.js";
 import { edit } from "./tasks.js";
@@ -21,6 +21,7 @@ export function report(context) {
 
 export async function activate(page, version) {
   await send(page, "POST", "rollback", { version });
+  await refresh(page);
   if (page.chosen === version) page.chosen = null;
 }
 
