@@ -86,7 +86,8 @@ class Tab:
         self.control(name).click()
 
     def fill(self, name, text):
-        self.control(name).send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE, text)
+        self.run("arguments[0].focus(); arguments[0].select()", self.control(name))
+        self.type(Keys.BACKSPACE, text)
 
     def choose(self, name, value):
         options = Select(self.control(name)).options
@@ -98,7 +99,8 @@ class Tab:
         chooser.send_keys("\n".join(map(str, paths)))
 
     def type(self, *keys):
-        ActionChains(self.driver, duration=0).send_keys(*keys).perform()
+        text = "".join(keys).replace("\n", Keys.ENTER).replace("\t", Keys.TAB)
+        ActionChains(self.driver, duration=0).send_keys(text).perform()
 
     def tab_to(self, name):
         """Returns how many presses of Tab it took."""

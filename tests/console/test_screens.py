@@ -231,7 +231,7 @@ def test_a_proposal_is_held_until_an_owner_activates_it(visit, new_model, keys):
     (client := new_model(FIRST)).update_settings(review_queue=9)
     client.classify(data_of(traffic := named("01", 1, 50)))
     tab = visit(client, "review", key="propose")
-    tab.control("Reload").send_keys(Keys.NULL)
+    tab.tab_to("Reload")
     label_by_keyboard(tab, {image_id(x.data): x.label for x in traffic}, 2)
     assert (tab.text("nav a").split(), tab.offers("Save")) == (
         ["Classify", "Review", "Versions"],
