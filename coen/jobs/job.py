@@ -135,7 +135,7 @@ class Job:
             test=test,
             acceptance=judge.acceptance(subject, owner.precision),
             held_back=reason_to_hold(evidence)
-            or (None if self._spec.activate else "The task asked for that."),
+            or (None if self._spec.activate else "It was asked to wait, and not to go live."),
             seconds=round(time.monotonic() - started, 3),
         )
         draft = Draft(

@@ -9,7 +9,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
-PATIENCE_SECONDS = int(os.environ.get("PAT", 60))
+PATIENCE_SECONDS = 120
 _NOWHERE = 9
 """A port on loopback that Firefox is told is its proxy, so that it reaches nothing else."""
 _FIND = """

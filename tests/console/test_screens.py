@@ -218,9 +218,9 @@ def test_a_review_by_keyboard_makes_one_version_and_outlasts_a_failure(visit, ne
         .key_up(Keys.CONTROL)
     )
     with network.fault("POST .*/review", "fail"):
-        tab.press("Teach v1 10 images")
+        tab.press("Teach 10 images to v1")
         tab.sees("The disk is on fire.")
-    tab.until(lambda: tab.control("Teach v1 10 images").get_attribute("aria-disabled") != "true")
+    tab.until(lambda: tab.control("Teach 10 images to v1").get_attribute("aria-disabled") != "true")
     sending.perform()
     tab.sees("Image 1 of 4")
     assert {x.sha256: x.label for x in client.images(task=2)} == {key: truth[key] for key in shown}

@@ -56,7 +56,7 @@ function header(session, rights, models) {
     h("span", { id: "health", class: `tag ${tone}`, title: health?.problem ?? health?.backbone }, text),
     h("div", { class: "row account" },
       h("a", { href: "/docs" }, "API"),
-      rights?.name && [span("muted", `${rights.name}, may ${rights.right}`), button("Sign out", signOut, { class: "small" })]));
+      rights?.name && [span("tag", `Key ${rights.name}: ${rights.right}`), button("Sign out", signOut, { class: "small" })]));
 }
 
 function signOut() {
@@ -70,7 +70,7 @@ function signInForm(session) {
     draw();
   }
   return card("sign-in", "Sign in",
-    muted("Keys come from `coen keys add`. Yours is kept until you sign out or close this tab."),
+    muted("Keys come from ", h("code", {}, "coen keys add"), ". Yours is kept until you sign out or close this tab."),
     session.key && h("p", { class: "note bad", role: "alert" }, "The server does not know that key."),
     form(submit, h("label", { class: "field grow" }, "API key", h("input", { id: "key", type: "password", required: true, ref: focus })),
       h("button", { class: "primary" }, "Sign in")));

@@ -29,7 +29,7 @@ function testSet({ page, shown }) {
 
 const score = (v, { accuracy, margin, change, images, taught, unknown_labels, untested_labels, labels }) => [
   figures(
-    figure(percent(accuracy), `v${v.version} is right${margin === null ? "" : ` ± ${percent(margin)}`}`),
+    figure(percent(accuracy), `v${v.version} is right${margin === null ? "" : ` ±\u00a0${percent(margin)}`}`),
     figure(points(change) ?? "–", "points from its parent"),
     figure(images.toLocaleString("en"), "images scored")),
   labels.length > 0 && labelTable(labels),

@@ -51,9 +51,9 @@ function findings(context, v) {
         v.version === active && actionButton(page, `Merge ${x.new_label} into ${x.old_label}`, merging(x), { class: "small" }))),
     dropped && note("muted", `Dropped ${count(dropped.images, "image")}. \`coen purge\` removes the versions that hold them.`),
     figures(
-      figure(percent(assessment.accuracy), assessment.margin === null ? "accuracy" : `accuracy ± ${percent(assessment.margin)}`),
-      test?.images > 0 && figure(percent(test.accuracy), `on the test set ± ${percent(test.margin)}`),
-      figure(points(paired.change) ?? "–", `points of change${paired.change_margin ? ` ± ${(100 * paired.change_margin).toFixed(1)}` : ""}`),
+      figure(percent(assessment.accuracy), assessment.margin === null ? "accuracy" : `accuracy ±\u00a0${percent(assessment.margin)}`),
+      test?.images > 0 && figure(percent(test.accuracy), `on the test set ±\u00a0${percent(test.margin)}`),
+      figure(points(paired.change) ?? "–", `points of change${paired.change_margin ? ` ±\u00a0${(100 * paired.change_margin).toFixed(1)}` : ""}`),
       figure(v.labels.length, assessment.unjudged_labels ? `labels, ${assessment.unjudged_labels} not judged` : "labels"),
       figure(v.images.toLocaleString("en"), "images")),
     assessment.suspects.length > 0 && section("May be mislabelled", suspects(context, v)),

@@ -84,7 +84,7 @@ function labelling(context, queue) {
     draw();
   }
 
-  const sendText = !labelled ? "Send" : mayChange ? `Teach v${active} ${count(labelled, "image")}` : `Propose ${count(labelled, "label")}`;
+  const sendText = !labelled ? "Send" : mayChange ? `Teach ${count(labelled, "image")} to v${active}` : `Propose ${count(labelled, "label")}`;
   return h("div", { id: "stage", class: "stack", tabindex: 0, role: "group", "aria-label": "Labelling by keyboard", onKeyDown, ref: focusOnce },
     row(h("b", { class: "grow", role: "status" },
       `${item ? `Image ${at + 1} of ${items.length}` : "The end of the queue"} · ${labelled} labelled, ${decided.size - labelled} dismissed`),
