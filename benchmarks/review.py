@@ -2,12 +2,16 @@
 
 import random
 import tempfile
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import batched
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
+import numpy as np
+import psutil
 import typer
+from numpy.typing import NDArray
 
 from benchmarks.harness import Labelled, coen_server, http_client, read_split, seconds
 from benchmarks.in_process import (
@@ -62,6 +66,10 @@ def gain(data: Path, size: int = 60, seeds: int = 3, backbone: str = DEFAULT_BAC
         print(f"| {name} | {' | '.join(means)} | {', '.join(leads)} |", flush=True)
 
 
+def cpu_seconds(processes: Sequence[psutil.Process]) -> float:
+    return sum(times.user + times.system for times in map(psutil.Process.cpu_times, processes))
+
+
 @app.command()
 def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
     """Times three models alike but for a queue, and a shadow. Every image is new to the queue."""
@@ -82,21 +90,32 @@ def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
             http_client(server) as http,
         ):
 
-            def serve(model: str, some: list[bytes]) -> None:
-                over_http(http, CLIENTS, model=model)(some)
-                http.get(f"/v1/models/{model}/review").raise_for_status()  # It saves what waits.
+            def spent(action: Callable[[], object]) -> NDArray[np.float64]:
+                """Returns the elapsed seconds, and those of the server's CPU."""
+                processes = server.processes("ray::Serve")
+                before, elapsed = cpu_seconds(processes), seconds(action)
+                return np.array([elapsed, cpu_seconds(processes) - before])
 
-            times: dict[str, list[float]] = {"plain": [], "queue": [], "shadow": []}
+            def turn(model: str, some: Sequence[bytes]) -> NDArray[np.float64]:
+                def list_queue() -> None:
+                    http.get(f"/v1/models/{model}/review").raise_for_status()
+
+                answering = spent(partial(over_http(http, CLIENTS, model=model), list(some)))
+                # The first listing saves what waits, which would else fall in another's turn.
+                return answering + spent(list_queue) - spent(list_queue)
+
+            times: dict[str, list[NDArray[np.float64]]] = {"plain": [], "queue": [], "shadow": []}
             for model in times:
-                serve(model, photos[-8:])
+                turn(model, photos[-8:])
             # Short turns, since the machine's own speed drifts by more than the costs.
-            for turn, some in enumerate(batched(photos[:-8], 2 * CLIENTS, strict=False)):
-                for model in random.Random(turn).sample(list(times), len(times)):
-                    times[model].append(seconds(partial(serve, model, list(some))))
+            for number, some in enumerate(batched(photos[:-8], CLIENTS, strict=False)):
+                for model in random.Random(number).sample(list(times), len(times)):
+                    times[model].append(turn(model, some))
     for model in ("queue", "shadow"):
-        ratios = [ours / theirs for ours, theirs in zip(times[model], times["plain"], strict=True)]
-        error = stdev(ratios) / len(ratios) ** 0.5
-        print(f"{model}: {fmean(ratios):.3f} ± {error:.3f} times the time of a plain model")
+        logs = np.log(np.divide(times[model], times["plain"]))
+        for kind, own in zip(("elapsed", "CPU"), logs.T, strict=True):
+            ratio, error = np.exp(own.mean()), own.std(ddof=1) / len(own) ** 0.5
+            print(f"{model}: {ratio:.3f} ± {error:.3f} times a plain model's {kind} time")
 
 
 if __name__ == "__main__":

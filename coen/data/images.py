@@ -154,7 +154,7 @@ def _resizable(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def as_png(pixels: Pixels, compressed: bool = True) -> bytes:
+def as_png(pixels: Pixels) -> bytes:
     """Only what the backbone sees is kept: not the full size, nor metadata such as a place."""
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG", compress_level=int(compressed))
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
     return buffer.getvalue()

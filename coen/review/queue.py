@@ -6,13 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
+import numpy as np
+import safetensors.numpy
 import torch
+from safetensors import SafetensorError
 
 from coen.data.files import File
 from coen.data.images import as_png
 from coen.data.labelled import Dataset
 from coen.data.labels import normalised
-from coen.errors import InvalidInputError, NotFoundError
+from coen.errors import DamagedStoreError, InvalidInputError, NotFoundError
 from coen.heads.predictor import PoolPredictor
 from coen.review.entries import Candidate, Entry, Index, estimated
 from coen.review.ranking import doubt, usefulness
@@ -50,7 +53,7 @@ class ReviewQueue:
         data = None
         if self._is_kept(image_id):
             with self.lock():
-                if data := self._read(f"{image_id}.png"):
+                if data := self._png(image_id):
                     self._storage.write(f"{self._folder}/{image_id}.seen", b"")
         if not data:
             raise _gone([image_id])
@@ -77,8 +80,9 @@ class ReviewQueue:
             ranked = self._ranked(Index([*entries.values()], index.dismissed)) if size else []
             kept = [item.id for item in sorted((x.item for x in ranked), key=priority)[:size]]
             for key in (key for key in kept if key in new):
-                png = as_png(new[key].pixels, compressed=False)
-                self._storage.write(f"{self._folder}/{key}.png", png)
+                # Raw, since most are never looked at, and a PNG costs 2% of a ViT-B's pass.
+                raw = safetensors.numpy.save({"pixels": np.ascontiguousarray(new[key].pixels)})
+                self._storage.write(f"{self._folder}/{key}.pixels", raw)
             if size and held.keys() != set(kept):
                 self._write(Index([entries[key] for key in kept], index.dismissed))
             self._delete_all_but({*kept, _INDEX} if size else set(), files)
@@ -158,7 +162,14 @@ class ReviewQueue:
             self._storage.erase_history(self._folder)
 
     def _open(self, image_id: str) -> io.BytesIO:
-        return io.BytesIO(self._read(f"{image_id}.png") or b"")
+        return io.BytesIO(self._png(image_id) or b"")
+
+    def _png(self, image_id: str) -> bytes | None:
+        try:
+            raw = self._read(f"{image_id}.pixels")
+            return as_png(safetensors.numpy.load(raw)["pixels"]) if raw else None
+        except SafetensorError as error:
+            raise DamagedStoreError(f"The picture {image_id} is damaged. Dismiss it.") from error
 
     def _index(self) -> Index:
         return Index.from_bytes(data) if (data := self._read(_INDEX)) else Index([], [])

@@ -43,7 +43,7 @@ def ids(model):
 
 def pictures(model):
     names = model.store.storage.files(f"{model.store.prefix}/review")
-    return {name.removesuffix(".png") for name in names if name.endswith(".png")}
+    return {name.removesuffix(".pixels") for name in names if name.endswith(".pixels")}
 
 
 def test_a_near_copy_of_a_doubted_image_is_worth_less_than_a_surer_other_one():

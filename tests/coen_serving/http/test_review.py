@@ -41,12 +41,12 @@ def test_the_queue_is_saved_unasked_and_goes_with_its_model(taught, served_store
     taught.update_settings(review_queue=4)
     taught.classify(data_of(TRAFFIC))
     wait_until(lambda: (folder / "index").exists())
-    assert len(list(folder.glob("*.png"))) == 4
+    assert len(list(folder.glob("*.pixels"))) == 4
     task = taught.review(dismiss=[taught.review_queue().items[0].id])
-    assert (task.state, task.version, len(list(folder.glob("*.png")))) == ("succeeded", None, 3)
+    assert (task.state, task.version, len(list(folder.glob("*.pixels")))) == ("succeeded", None, 3)
     secret = taught.classify(digits("4", 1)[0].data).results[0].id
     taught.edit(drop_images=[secret])
-    assert not (folder / f"{secret}.png").exists()
+    assert not (folder / f"{secret}.pixels").exists()
     taught.classify(data_of(digits("5", 2)))
     taught.delete()
     assert not list(folder.glob("*"))
