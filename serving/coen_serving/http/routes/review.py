@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from coen.errors import NotFoundError
 from coen.jobs.spec import JobSpec
 from coen_client import wire
 from coen_schema.review import Review, ReviewItems
@@ -28,9 +29,16 @@ async def list_queue(service: ServiceDep, opened: ModelDep) -> ReviewItems:
     response_class=Response,
     responses={200: {"content": {"image/png": {"schema": BINARY}}}},
 )
-def get_image(opened: ModelDep, id: Annotated[str, Path(max_length=64)]) -> Response:
+async def get_image(
+    service: ServiceDep, opened: ModelDep, id: Annotated[str, Path(max_length=64)]
+) -> Response:
     """The kept picture. For half an hour it then gives way to no other."""
-    return Response(opened.review_image(id), 200, {"Cache-Control": "no-store"}, "image/png")
+    try:
+        png = await run_in_threadpool(opened.review_image, id)
+    except NotFoundError:  # An image that was only just classified still waits in its replica.
+        await service.save_records(opened.store.model)
+        png = await run_in_threadpool(opened.review_image, id)
+    return Response(png, 200, {"Cache-Control": "no-store"}, "image/png")
 
 
 @router.post("", status_code=202, openapi_extra=json_body(Review))
