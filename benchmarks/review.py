@@ -29,6 +29,7 @@ from coen.defaults import DEFAULT_BACKBONE
 from coen.inference import image_id
 
 TAUGHT_A_LABEL = 10
+KINDS = ("elapsed", "CPU")
 
 app = typer.Typer()
 
@@ -97,12 +98,14 @@ def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
                 return np.array([elapsed, cpu_seconds(processes) - before])
 
             def turn(model: str, some: Sequence[bytes]) -> NDArray[np.float64]:
+                """Returns what answering them spent, and what saving did."""
+
                 def list_queue() -> None:
                     http.get(f"/v1/models/{model}/review").raise_for_status()
 
                 answering = spent(partial(over_http(http, CLIENTS, model=model), list(some)))
                 # The first listing saves what waits, which would else fall in another's turn.
-                return answering + spent(list_queue) - spent(list_queue)
+                return np.stack([answering, spent(list_queue) - spent(list_queue)])
 
             times: dict[str, list[NDArray[np.float64]]] = {"plain": [], "queue": [], "shadow": []}
             for model in times:
@@ -112,10 +115,14 @@ def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
                 for model in random.Random(number).sample(list(times), len(times)):
                     times[model].append(turn(model, some))
     for model in ("queue", "shadow"):
-        logs = np.log(np.divide(times[model], times["plain"]))
-        for kind, own in zip(("elapsed", "CPU"), logs.T, strict=True):
-            ratio, error = np.exp(own.mean()), own.std(ddof=1) / len(own) ** 0.5
-            print(f"{model}: {ratio:.3f} ± {error:.3f} times a plain model's {kind} time")
+        ratios = np.sum(times[model], 1) / np.sum(times["plain"], 1)
+        answering, saving = np.sum(times[model], 0)
+        for kind, logs, share in zip(KINDS, np.log(ratios).T, saving / answering, strict=True):
+            error = logs.std(ddof=1) / len(logs) ** 0.5
+            print(
+                f"{model}: {np.exp(logs.mean()):.3f} ± {error:.3f} times a plain model's {kind} "
+                f"time. Saving adds {share:.1%} to its own answering."
+            )
 
 
 if __name__ == "__main__":
