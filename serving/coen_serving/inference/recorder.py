@@ -15,7 +15,7 @@ from coen.store.traffic import Counts, write_counts
 from coen.store.versions import Versions
 from coen_serving.workspace import Workspace
 
-SAVE_SECONDS = 5.0
+SAVE_SECONDS, MAX_SAVE_SECONDS = 5.0, 60.0
 CPU_SHARE = 0.01
 """Of one core. A large queue is saved less often."""
 MAX_WAITING = 1024
@@ -79,6 +79,7 @@ class Recorder:
                 self.save(model)
             except Exception as error:  # One model must not keep the others from being saved.
                 failures.append(error)
-        self._pause = max(SAVE_SECONDS, (time.thread_time() - started) / CPU_SHARE)
+        affordable = (time.thread_time() - started) / CPU_SHARE
+        self._pause = min(max(affordable, SAVE_SECONDS), MAX_SAVE_SECONDS)
         if failures:
             raise failures[0]

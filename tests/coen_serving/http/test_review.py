@@ -40,8 +40,8 @@ def test_the_queue_is_saved_unasked_and_goes_with_its_model(taught, served_store
     folder = served_store / "models" / taught.model / "review"
     taught.update_settings(review_queue=4)
     taught.classify(data_of(TRAFFIC))
-    wait_until(lambda: (folder / "index").exists())
-    assert len(list(folder.glob("*.pixels"))) == 4
+    # A save can fall in the middle of the request, and then holds only its first images.
+    wait_until(lambda: (folder / "index").exists() and len(list(folder.glob("*.pixels"))) == 4)
     task = taught.review(dismiss=[taught.review_queue().items[0].id])
     assert (task.state, task.version, len(list(folder.glob("*.pixels")))) == ("succeeded", None, 3)
     secret = taught.classify(digits("4", 1)[0].data).results[0].id
