@@ -27,7 +27,8 @@ def keyed(tmp_path_factory):
         for right in ("classify", "propose", "change")
     }
     keys["own"] = add_key(storage, "own-key", "change", ["own"])
-    with coen_server("--backbone", TINY, store=store) as server:
+    # The page is under test, so the ViT may as well be quick.
+    with coen_server("--backbone", TINY, "--image-size", 96, store=store) as server:
         yield server.url, keys
 
 

@@ -11,7 +11,7 @@ from benchmarks.harness import Labelled, as_tar, wait_until
 from coen.inference import image_id
 from coen.spreadsheet import quoted
 from coen_client import Client
-from tests.console.conftest import named
+from tests.console.conftest import NAMES, named
 from tests.samples import as_files, data_of, digits, encode, photo, write_folder
 
 pytestmark = pytest.mark.slow
@@ -287,8 +287,12 @@ def test_a_canary_is_started_watched_and_made_live(visit, new_model):
 
 
 def test_doubtful_images_are_relabelled_and_dropped_in_one_version(visit, new_model):
-    wrong = [Labelled("one", x.data) for x in named("047", 1, 50)]
-    client = new_model(named("0147", 30) + wrong)
+    wrong = [
+        Labelled(label, x.data)
+        for digit, own in NAMES.items()
+        for label, x in zip(sorted({*NAMES.values()} - {own}), named(digit, 3, 50), strict=True)
+    ]
+    client = new_model(named("0147", 40) + wrong)
     first, second, *_ = client.version().report.assessment.suspects
     tab = visit(client, "versions")
     tab.choose(f"What to do with {first.name}", "relabel")
