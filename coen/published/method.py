@@ -9,15 +9,16 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from coen.backbone import Backbone
 from coen.data.images import Pixels
 from coen.embeddings.bank import number_labels
-from coen.embeddings.vectors import l2_normalize
+from coen.embeddings.vectors import class_means, l2_normalize
 from coen.errors import InvalidInputError
 from coen.inference import Features, Routing
+from coen.published import head
 from coen.published.state import Parameters, State
 from coen.published.views import training_views
 from coen.recipe import NO_NEW_IMAGES, FitResult, RecipeSettings
@@ -28,14 +29,19 @@ from coen_schema.report import Outcome, Transfer
 NO_TOP = Transfer(passed=None, reason="This recipe has no ToP check.")
 STEP_COST = 4
 """Of one image in one epoch, in backbone passes."""
+PAPER_STEPS = 1000
+"""About what a task of CIFAR-100 gets, for which the rates were published."""
+HEAD = ("weight", "bias")
 
 
 class LoopSettings(RecipeSettings):
     epochs: NonNegativeInt = 5
     batch_size: PositiveInt = 24
     rate: PositiveFloat = 0.0028
+    max_boost: float = Field(10, ge=1)
+    """The prompts of a task with fewer steps than the papers' train up to this much faster."""
     key_pull: NonNegativeFloat = 1
-    """λ in: loss = cross-entropy - λ Σ cos(query, chosen keys)."""
+    """λ in: loss = cross-entropy - λ Σ cos(query, chosen keys), for a recipe that trains keys."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class EncodedTask:
     generator: torch.Generator
 
     def uniform(self, *shape: int) -> Tensor:
-        """Samples U(−1, 1), as prompts and keys start."""
+        """Samples U(−1, 1), as prompts start."""
         return 2 * torch.rand(shape, generator=self.generator) - 1
 
 
@@ -57,6 +63,8 @@ class Method(ABC):
 
     settings: Any = LoopSettings()
     keeps_embeddings = False
+    trains_on_queries = True
+    """If not, `features` is given empty ones for augmented views, which saves a pass."""
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
@@ -88,48 +96,75 @@ class Method(ABC):
 
     def learn(self, parent: Files | None, task: TaskLoader) -> tuple[FitResult, Outcome]:
         state = State.from_files(parent) if parent else State.empty(self.width)
-        task.progress.expect(STEP_COST * self.settings.epochs * len(task))
+        if epochs := self.settings.epochs:
+            task.progress.expect((STEP_COST * epochs + 2) * len(task))
         queries = [batch.queries for batch in task.batches()]
         outcome = Outcome(transfer=NO_NEW_IMAGES)
         if queries:
             seed = self.settings.seed + len(state.examples)
             encoded = EncodedTask(task, torch.cat(queries), torch.Generator().manual_seed(seed))
             taught, _ = number_labels(task.learnt)
-            if len(taught) < 2 and self.settings.epochs:
+            if len(taught) < 2 and epochs:
                 raise InvalidInputError(
                     "This recipe learns by telling a task's labels apart, so a task needs new "
                     f"images of at least two. This one has only {taught[0]!r}."
                 )
             parameters, labels = dict(state.parameters), state.labels_after(taught)
             outcome = self.begin(parameters, encoded)
-            self._grow_head(parameters, len(labels), encoded)
-            rows = {label: labels.index(label) for label in taught}
-            parameters = self._train(parameters, task, rows, random.Random(seed))
+            head.grow(parameters, len(labels), self.width)
+            if epochs:
+                rows = torch.tensor(list(map(labels.index, taught)))
+                parameters = self._fit(parameters, encoded, rows, len(state.summary.labels), seed)
             state = state.adding(task.learnt, encoded.queries, parameters)
             state.parameters.update(self.finish(state, encoded))
         return FitResult(state.to_files(), state.assessment(self.pool(state))), outcome
 
-    def _grow_head(self, parameters: Parameters, labels: int, encoded: EncodedTask) -> None:
-        weight = parameters.get("weight", torch.empty(0, self.width))
-        added = encoded.uniform(labels - len(weight), self.width)
-        parameters["weight"] = torch.cat([weight, added / math.sqrt(self.width)])
-        parameters["bias"] = F.pad(parameters.get("bias", torch.empty(0)), (0, len(added)))
+    def _fit(
+        self, parameters: Parameters, encoded: EncodedTask, rows: Tensor, known: int, seed: int
+    ) -> Parameters:
+        """`rows` are the head's rows for the task's labels. Those from `known` on are new."""
+        _, targets = number_labels(encoded.task.learnt)
+        features, is_new = self._plain_features(parameters, encoded), rows >= known
+        if not known:
+            parameters["scale"] = head.scale_for(features)
+        head.start(parameters, rows[is_new], class_means(features, targets)[is_new])
+        trained = self._train(parameters, encoded.task, rows, random.Random(seed))
+        head.recentre(trained, rows, class_means(self._plain_features(trained, encoded), targets))
+        return trained
+
+    @torch.no_grad()
+    def _plain_features(self, parameters: Parameters, encoded: EncodedTask) -> Tensor:
+        """Returns the head's input for the task's images, without augmentation."""
+        task, device, parts = encoded.task, self.backbone.device, []
+        parameters = {name: x.to(device) for name, x in parameters.items()}
+        files = ((row, task.read(example)) for row, example in enumerate(task.learnt))
+        for batch in task.backbone.decode_batches(files):
+            queries = encoded.queries[batch.items].to(device)
+            parts.append(self.features(parameters, batch.pixels, queries, training=True)[0].cpu())
+            task.progress.advance("training", batch.attempted)
+        return torch.cat(parts)
 
     @torch.enable_grad()
     def _train(
-        self, start: Parameters, task: TaskLoader, rows: dict[str, int], rng: random.Random
+        self, start: Parameters, task: TaskLoader, rows: Tensor, rng: random.Random
     ) -> Parameters:
-        """Returns the trained parameters. `rows` are the head's rows for the task's labels."""
         settings, device = self.settings, self.backbone.device
         parameters = {name: x.to(device, copy=True).requires_grad_() for name, x in start.items()}
+        steps = settings.epochs * math.ceil(len(task.learnt) / settings.batch_size)
+        boost = min(max(PAPER_STEPS / steps, 1), settings.max_boost)
+        groups = [
+            {"params": [x], "lr": settings.rate * (1 if name in HEAD else boost)}
+            for name, x in parameters.items()
+        ]
         # A new Adam leaves whatever gets no gradient, such as an earlier entry, as it is.
-        optimiser = torch.optim.Adam(parameters.values(), settings.rate, fused=True)
-        unmasked = torch.tensor(list(rows.values()), device=device)
-        place = {label: number for number, label in enumerate(rows)}
+        optimiser, unmasked = torch.optim.Adam(groups, fused=True), rows.to(device)
+        place = {label: number for number, label in enumerate(number_labels(task.learnt)[0])}
         for views in training_views(task, settings.epochs, settings.batch_size, rng):
             pixels = [view.pixels for view in views]
             targets = torch.tensor([place[view.label] for view in views], device=device)
-            queries = self.backbone.encode(pixels).query
+            queries = torch.empty(len(pixels), 0, device=device)
+            if self.trains_on_queries:
+                queries = self.backbone.encode(pixels).query
             features, pull = self.features(parameters, pixels, queries, training=True)
             logits = F.linear(features, parameters["weight"], parameters["bias"])[:, unmasked]
             loss = F.cross_entropy(logits, targets) - settings.key_pull * pull.mean()
@@ -148,7 +183,7 @@ class MethodPredictor:
         self.labels = sorted(state.summary.labels)
         self.unknown_below = state.summary.unknown_below
         rows = sorted(range(len(self.labels)), key=state.summary.labels.__getitem__)
-        self._weight, self._bias = (state.parameters[x][rows].double() for x in ("weight", "bias"))
+        self._weight, self._bias = (state.parameters[x][rows].double() for x in HEAD)
         self._prototypes = l2_normalize(state.query_sums, torch.float64)
 
     def route(self, queries: Tensor) -> Routing:

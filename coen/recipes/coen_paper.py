@@ -33,20 +33,18 @@ class CoenPaper(dualprompt.DualPrompt):
     def first_outcome(self) -> Outcome:
         return Outcome(transfer=Transfer(passed=None, reason="The pool has no prompt to test yet."))
 
-    def next_entry(
-        self, parameters: Parameters, encoded: EncodedTask
-    ) -> tuple[Tensor, Tensor, Outcome]:
+    def next_prompt(self, parameters: Parameters, encoded: EncodedTask) -> tuple[Tensor, Outcome]:
         keys, prompts = parameters["keys"], parameters["prompts"]
         _, targets = number_labels(encoded.task.learnt)
         w = equations.relevance(keys, class_means(encoded.queries, targets))
         matched = int(w.argmax())
         result = self._check(parameters, matched, encoded)
         if result.passed is not False:
-            return keys[matched], prompts[matched], Outcome(transfer=result)
+            return prompts[matched], Outcome(transfer=result)
         rho, shares = equations.least_relevant(w, self.settings.h)
         enhancement = Enhancement(sources=(rho + 1).tolist(), weights=shares.tolist())
-        key, prompt = (equations.enhance(values, rho, shares) for values in (keys, prompts))
-        return key, prompt, Outcome(transfer=result, enhancement=enhancement)
+        prompt = equations.enhance(prompts, rho, shares)
+        return prompt, Outcome(transfer=result, enhancement=enhancement)
 
     @torch.no_grad()
     def _check(self, parameters: Parameters, matched: int, encoded: EncodedTask) -> Transfer:

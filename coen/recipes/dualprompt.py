@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from coen.data.images import Pixels
+from coen.embeddings.vectors import l2_normalize
 from coen.equations import similarity
 from coen.published.method import NO_TOP, EncodedTask, LoopSettings, Method
 from coen.published.second_pass import second_pass
@@ -24,36 +25,36 @@ class Settings(LoopSettings):
 
 class DualPrompt(Method):
     settings: Settings = Settings()
+    trains_on_queries = False
 
     def begin(self, parameters: Parameters, encoded: EncodedTask) -> Outcome:
+        # The key that the published loss, −cos(query, key), would train towards.
+        key = l2_normalize(encoded.queries).mean(0, keepdim=True)
         if "keys" in parameters:
-            key, prompt, outcome = self.next_entry(parameters, encoded)
-            parameters["keys"] = torch.cat([parameters["keys"], key[None]])
+            prompt, outcome = self.next_prompt(parameters, encoded)
+            parameters["keys"] = torch.cat([parameters["keys"], key])
             parameters["prompts"] = torch.cat([parameters["prompts"], prompt[None]])
         else:
             length, outcome = self.settings.prompt_length, self.first_outcome()
             parameters["shared"] = encoded.uniform(SHARED_BLOCKS, 2, SHARED_LENGTH, self.width)
-            parameters["keys"] = encoded.uniform(1, self.width)
+            parameters["keys"] = key
             parameters["prompts"] = encoded.uniform(1, PICKED_BLOCKS, 2, length, self.width)
         return outcome.model_copy(update={"trained_entry": len(parameters["keys"])})
 
     def first_outcome(self) -> Outcome:
         return Outcome(transfer=NO_TOP)
 
-    def next_entry(
-        self, parameters: Parameters, encoded: EncodedTask
-    ) -> tuple[Tensor, Tensor, Outcome]:
-        """Returns the key and the prompt that a later task starts from."""
-        return encoded.uniform(self.width), parameters["prompts"][-1], Outcome(transfer=NO_TOP)
+    def next_prompt(self, parameters: Parameters, encoded: EncodedTask) -> tuple[Tensor, Outcome]:
+        """Returns the prompt that a later task starts from."""
+        return parameters["prompts"][-1], Outcome(transfer=NO_TOP)
 
     def features(
         self, parameters: Parameters, pixels: Sequence[Pixels], queries: Tensor, training: bool
     ) -> tuple[Tensor, Tensor]:
-        cosines = similarity(queries, parameters["keys"])
         if training:  # The task's own entry is the last.
-            pull, picked = cosines[:, -1], parameters["prompts"][-1:]
+            pull, picked = queries.new_zeros(len(queries)), parameters["prompts"][-1:]
         else:
-            pull, entries = cosines.max(1)
+            pull, entries = similarity(queries, parameters["keys"]).max(1)
             picked = parameters["prompts"][entries]
         return self.prompted(parameters["shared"], picked, pixels), pull
 

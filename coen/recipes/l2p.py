@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from coen.data.images import Pixels
@@ -21,6 +21,8 @@ class Settings(LoopSettings):
     batch_size: PositiveInt = 16
     rate: PositiveFloat = 0.001875
     key_pull: NonNegativeFloat = 0.1
+    max_boost: float = Field(1, ge=1)
+    """Every task trains the same prompts, so a higher rate only forgets more."""
 
 
 class L2P(Method):

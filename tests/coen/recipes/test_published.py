@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from coen import Backbone, Edit, Model, equations
 from coen.errors import ConflictError, InvalidInputError
+from coen.published import head
 from coen.published.second_pass import second_pass
 from coen.published.state import State
 from coen.published.views import augmented
@@ -56,7 +57,43 @@ def test_dualprompt_learns_and_leaves_earlier_entries_and_head_rows_alone(model,
     for name in ("keys", "prompts", "weight", "bias"):
         assert torch.equal(new[name][: len(old[name])], old[name])
     assert not torch.equal(new["shared"], old["shared"])
-    assert 0 < (new["prompts"][1] - old["prompts"][0]).abs().max() < 0.01  # It began as a copy.
+    # It began as a copy, and took two steps at ten times the published rate.
+    assert 0.02 < (new["prompts"][1] - old["prompts"][0]).abs().max() < 0.06
+
+
+@pytest.mark.parametrize("recipe", ["coen-paper", "dualprompt", "l2p", "pgp", "linear"])
+def test_a_few_steps_tell_the_labels_of_two_tasks_apart(recipe, model, teach):
+    set_up(model, recipe, epochs=1)
+    teach(digits("01", 6), recipe=recipe)
+    teach(digits("47", 6))
+    unseen = digits("0147", 5, start=20)
+    assert accuracy(model.classify(data_of(unseen)), unseen) >= 0.7
+
+
+def test_keys_pick_their_own_tasks_entry(model, teach, backbone):
+    set_up(model, "dualprompt", epochs=0)
+    teach(FIRST, recipe="dualprompt")
+    teach(SECOND)
+    queries = backbone.encode(list(map(backbone.decode, PROBES))).query.cpu()
+    picked = equations.similarity(queries, parameters_of(model, 2)["keys"]).argmax(1)
+    assert picked.tolist() == [1, 1, 0, 0]
+
+
+def test_the_head_starts_as_the_nearest_mean_and_recentring_keeps_a_tasks_own_answers():
+    generator = torch.Generator().manual_seed(0)
+    means, x = (3 + torch.randn(n, 8, generator=generator) for n in (5, 50))
+    parameters, rows = {"scale": head.scale_for(x)}, torch.tensor([1, 3, 4])
+    head.grow(parameters, 5, 8)
+    head.start(parameters, torch.arange(5), means)
+    start = F.linear(x, parameters["weight"], parameters["bias"])
+    assert torch.equal(start.argmax(1), torch.cdist(x, means).argmin(1))
+
+    parameters["weight"][rows] += torch.randn(3, 8, generator=generator)
+    trained = F.linear(x, parameters["weight"], parameters["bias"])
+    head.recentre(parameters, rows, means[rows])
+    final = F.linear(x, parameters["weight"], parameters["bias"])
+    assert final[:, rows].softmax(1) == pytest.approx(trained[:, rows].softmax(1), abs=1e-4)
+    assert final[:, rows].mean(1) == pytest.approx(start[:, rows].mean(1), abs=1e-3)
 
 
 def test_pgp_moves_prompts_only_off_the_earlier_tasks_directions(model, teach):
@@ -82,13 +119,12 @@ def test_top_decides_what_the_papers_entry_starts_from(passes, model, teach, mon
     assert report.transfer.passed is passes
     assert report.transfer.pool_risk != report.transfer.fresh_risk
     assert (report.enhancement is None) is passes
-    start = parameters_of(model, 3)
+    start = parameters_of(model, 3)["prompts"]
     sources, shares = [report.transfer.matched_entry], [1]
     if not passes:
         sources, shares = report.enhancement.sources, report.enhancement.weights
-    for name in ("keys", "prompts"):
-        parts = (share * start[name][n - 1] for n, share in zip(sources, shares, strict=True))
-        torch.testing.assert_close(start[name][2], sum(parts))
+    parts = (share * start[n - 1] for n, share in zip(sources, shares, strict=True))
+    torch.testing.assert_close(start[2], sum(parts))
 
 
 def test_what_needs_embeddings_is_refused_and_the_rest_works(model, teach, tmp_path, backbone):
