@@ -82,8 +82,8 @@ def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
         teach(plain, drawn(train, TAUGHT_A_LABEL, 0))
         plain.export_version(exported := Path(store, "version.coen"))
         queue, shadow = (Model(store, x, backbone=plain.runtime) for x in ("queue", "shadow"))
-        for model in (queue, shadow, shadow):
-            model.import_version(exported)
+        for copy in (queue, shadow, shadow):
+            copy.import_version(exported)
         queue.update_settings(review_queue=500)
         shadow.set_traffic(1, shadow=True)
         with (
@@ -115,8 +115,8 @@ def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
                 for model in random.Random(number).sample(list(times), len(times)):
                     times[model].append(turn(model, some))
     for model in ("queue", "shadow"):
-        ratios = np.sum(times[model], 1) / np.sum(times["plain"], 1)
-        answering, saving = np.sum(times[model], 0)
+        own, plain_times = np.array(times[model]), np.array(times["plain"])
+        ratios, (answering, saving) = own.sum(1) / plain_times.sum(1), own.sum(0)
         for kind, logs, share in zip(KINDS, np.log(ratios).T, saving / answering, strict=True):
             error = logs.std(ddof=1) / len(logs) ** 0.5
             print(

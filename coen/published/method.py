@@ -38,7 +38,7 @@ class LoopSettings(RecipeSettings):
     epochs: NonNegativeInt = 5
     batch_size: PositiveInt = 24
     rate: PositiveFloat = 0.0028
-    max_boost: float = Field(10, ge=1)
+    max_boost: float = Field(default=10, ge=1)
     """The prompts of a task with fewer steps than the papers' train up to this much faster."""
     key_pull: NonNegativeFloat = 1
     """λ in: loss = cross-entropy - λ Σ cos(query, chosen keys), for a recipe that trains keys."""

@@ -21,7 +21,7 @@ class Settings(LoopSettings):
     batch_size: PositiveInt = 16
     rate: PositiveFloat = 0.001875
     key_pull: NonNegativeFloat = 0.1
-    max_boost: float = Field(1, ge=1)
+    max_boost: float = Field(default=1, ge=1)
     """Every task trains the same prompts, so a higher rate only forgets more."""
 
 
