@@ -72,7 +72,7 @@ def cpu_seconds(processes: Sequence[psutil.Process]) -> float:
 
 
 @app.command()
-def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
+def cost(data: Path, images: int = 400, backbone: str = DEFAULT_BACKBONE) -> None:
     """Times three models alike but for a queue, and a shadow. Every image is new to the queue."""
     train = read_split(data, "train")
     photos = [image.data for image in read_split(data, "test")]
@@ -111,7 +111,7 @@ def cost(data: Path, backbone: str = DEFAULT_BACKBONE) -> None:
             for model in times:
                 turn(model, photos[-8:])
             # Short turns, since the machine's own speed drifts by more than the costs.
-            for number, some in enumerate(batched(photos[:-8], CLIENTS, strict=False)):
+            for number, some in enumerate(batched(photos[:-8][:images], CLIENTS, strict=False)):
                 for model in random.Random(number).sample(list(times), len(times)):
                     times[model].append(turn(model, some))
     for model in ("queue", "shadow"):
