@@ -1,8 +1,10 @@
 """The FastAPI application."""
 
+import warnings
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
+from fastapi.exceptions import FastAPIDeprecationWarning
 from fastapi_offline import FastAPIOffline
 
 from coen_client import wire
@@ -23,6 +25,9 @@ from coen_serving.http.routes import (
 )
 from coen_serving.http.service import Service
 from coen_serving.telemetry.metrics import MetricsMiddleware
+
+# It uses options that FastAPI has deprecated, but their successor loads /docs from a CDN.
+warnings.filterwarnings("ignore", category=FastAPIDeprecationWarning, module="fastapi_offline")
 
 
 def build_app(service: Service) -> FastAPI:
