@@ -14,6 +14,8 @@ from benchmarks.harness import Labelled
 from coen.learning.settings import Settings
 
 TINY = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+QUICK = ("--backbone", TINY, "--image-size", 64)
+"""A server's options for tests of how it runs, to which its accuracy does not matter."""
 _CORNERS = {
     "sky": ("china.jpg", 0, 400),
     "pagoda": ("china.jpg", 130, 100),

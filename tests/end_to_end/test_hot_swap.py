@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.harness import as_tar, coen_server, http_client
 from benchmarks.hot_swap import Reply, Swap, Trace, revisit, swap_under_load, under_load
 from coen_client import Client, wire
-from tests.samples import TINY, data_of, digits, patches
+from tests.samples import QUICK, data_of, digits, patches
 
 
 def resident_bytes(server):
@@ -37,7 +37,7 @@ def test_two_replicas_under_load_through_learning_rollbacks_and_a_restart(tmp_pa
     scenes = ["sky", "pagoda", "petals"]
     tasks = [as_tar(x) for x in (digits("01", 20), patches(scenes, 14), digits("2", 5))]
     probes = data_of(digits("02", 1, start=50) + patches(scenes[:2], 1, start=30))
-    options = ("--backbone", TINY, "--replicas", 2)
+    options = (*QUICK, "--replicas", 2)
     with coen_server(*options, store=tmp_path) as server, Client(server.url, retries=0) as client:
         trace = swap_under_load(client, tasks, probes, rollbacks=20, clients=3)
 

@@ -22,7 +22,7 @@ from benchmarks.s3_server import BUCKET
 from coen.store import open_storage
 from coen_client import Client, ClientError
 from coen_serving.tasks.queue import TaskQueue
-from tests.samples import TINY, digits, require, write_folder
+from tests.samples import QUICK, TINY, digits, require, write_folder
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +52,7 @@ def test_the_demo_teaches_its_suggestions_work_and_ctrl_c_leaves_nothing():
 
 @pytest.mark.parametrize("stage", ["gcs_server", "ServeReplica"])
 def test_sigterm_during_start_up_leaves_nothing(stage):
-    with coen_server("--backbone", TINY, wait=False) as server:
+    with coen_server(*QUICK, wait=False) as server:
         wait_until(lambda: server.processes(stage))
         seen = set(server.processes())
         server.process.terminate()
@@ -74,7 +74,7 @@ def test_a_default_run_contacts_nothing_beyond_loopback(tmp_path, backbone):
         str(tmp_path / "calls"),
     ]
     require(*strace, "true")
-    with coen_server("--backbone", TINY, under=strace) as server, Client(server.url) as client:
+    with coen_server(*QUICK, under=strace) as server, Client(server.url) as client:
         client.learn(as_tar(digits("01", 3)))
         client.classify(ZERO)
         with http_client(server) as http:
@@ -94,7 +94,7 @@ def test_tasks_survive_killed_replicas_a_killed_server_and_a_stopped_one(tmp_pat
         wait_until(lambda: client.task(task.id).stage)
         return task.id
 
-    with coen_server("--backbone", TINY, store=tmp_path) as server:
+    with coen_server(*QUICK, store=tmp_path) as server:
         client = Client(server.url, retries=10)
         first = started(client, digits("012", 60))
         for replica in server.processes("ServeReplica"):
@@ -106,7 +106,7 @@ def test_tasks_survive_killed_replicas_a_killed_server_and_a_stopped_one(tmp_pat
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    with coen_server("--backbone", TINY, store=tmp_path) as server:
+    with coen_server(*QUICK, store=tmp_path) as server:
         client = Client(server.url)
         assert client.wait(second).version == 2
         third = started(client, digits("6789", 60))
@@ -115,7 +115,7 @@ def test_tasks_survive_killed_replicas_a_killed_server_and_a_stopped_one(tmp_pat
         assert server.process.wait(60) == 0
         assert survivors(processes) == []
 
-    with coen_server("--backbone", TINY, store=tmp_path) as server, Client(server.url) as client:
+    with coen_server(*QUICK, store=tmp_path) as server, Client(server.url) as client:
         assert client.wait(third).version == 3
         assert [len(version.labels) for version in client.versions().versions] == [3, 6, 10]
     assert not list(tmp_path.glob("models/*/uploads/*"))
@@ -126,7 +126,7 @@ def test_a_restart_gets_its_port_at_once_and_systemd_s_stop_is_clean(tmp_path):
     (folder / "timm.py").write_text(
         "raise SystemExit('imported from where the server was started')"
     )
-    options = ("serve", "--backbone", TINY, "--store", tmp_path / "store")
+    options = ("serve", *QUICK, "--store", tmp_path / "store")
     in_folder = ("env", f"--chdir={folder}", "PYTHONSAFEPATH=1")  # As the `coen` script runs.
     with launch("coen_serving", *options, under=in_folder) as server, Client(server.url) as client:
         client.learn(as_tar(digits("01", 3)))
@@ -163,7 +163,7 @@ def test_credentials_in_the_user_s_home_reach_every_process(s3, tmp_path):
     unset = ("-u", "AWS_ACCESS_KEY_ID", "-u", "AWS_SECRET_ACCESS_KEY")
     as_user = ("env", *unset, f"HOME={tmp_path}", f"HF_HOME={constants.HF_HOME}")
     with (
-        coen_server("--backbone", TINY, store=f"s3://{BUCKET}/home", under=as_user) as server,
+        coen_server(*QUICK, store=f"s3://{BUCKET}/home", under=as_user) as server,
         Client(server.url) as client,
     ):
         assert client.learn(as_tar(digits("01", 2))).version == 1
@@ -174,7 +174,7 @@ def test_a_full_disk_fails_the_task_and_nothing_else(tmp_path):
     small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "-"]
     require(*small_disk, "true")
     with (
-        coen_server("--backbone", TINY, store=tmp_path, under=small_disk) as server,
+        coen_server(*QUICK, store=tmp_path, under=small_disk) as server,
         Client(server.url) as client,
     ):
         store = Path(f"/proc/{server.process.pid}/root{tmp_path}")

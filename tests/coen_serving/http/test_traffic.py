@@ -8,7 +8,7 @@ import pytest
 from benchmarks.harness import Labelled, as_tar, coen_server
 from coen_client import Client, ClientError, operations
 from tests.end_to_end.test_hot_swap import images_by_replica
-from tests.samples import TINY, data_of, digits
+from tests.samples import QUICK, data_of, digits
 
 ZEROS, SEVENS = (data_of(digits(label, 4, start=50)) for label in "07")
 
@@ -82,7 +82,7 @@ def test_a_split_that_makes_no_sense_is_refused(held, http, change, status):
 
 @pytest.mark.slow
 def test_the_share_is_as_set_across_two_replicas_and_a_restart(tmp_path):
-    seen, options = Counter(), ("--backbone", TINY, "--image-size", 64, "--replicas", 2)
+    seen, options = Counter(), (*QUICK, "--replicas", 2)
     for run in range(2):
         with coen_server(*options, store=tmp_path) as server, Client(server.url) as client:
             if run == 0:
