@@ -133,8 +133,9 @@ def test_200_files_have_names_a_count_thumbnails_and_a_csv(
     )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def sixty(keyed):
+    """The model is made once, and put back to version 60 for each test."""
     client = Client(keyed[0], "sixty", key=keyed[1]["change"])
     if client.model not in client.models():
         client.learn(as_tar(named("01", 3)))
