@@ -82,11 +82,10 @@ def test_a_form_upload_works_whatever_its_field_is_called(http, base, taught):
 
 
 # Starlette's own limit is 1,000 files.
-@pytest.mark.parametrize("repeats", [20, pytest.param(400, marks=pytest.mark.slow)])
-def test_a_bad_part_fails_alone_and_order_is_kept(http, base, repeats):
-    parts = [("files", ("x", data)) for data in [ZERO, b"junk", ONE] * repeats]
+def test_a_bad_part_fails_alone_and_order_is_kept(http, base):
+    parts = [("files", ("x", data)) for data in [ZERO, *[b"junk"] * 50, ONE] * 20]
     results = http.post(f"{base}/classify", files=parts).json()["results"]
-    assert [result.get("label") for result in results] == ["0", None, "1"] * repeats
+    assert [result.get("label") for result in results] == ["0", *[None] * 50, "1"] * 20
     assert "Not an image" in results[1]["error"]
 
 

@@ -8,11 +8,9 @@ from benchmarks.harness import Labelled, as_tar
 from coen_client import Client, ClientError
 from tests.samples import digits
 
-LONG = as_tar(digits("23456789", 100))
 
-
-def start_long_task(client):
-    task = client.submit(LONG)
+def start_long_task(client, images=100):
+    task = client.submit(as_tar(digits("23456789", images)))
     for _ in range(1200):
         if client.task(task.id).state != "queued":
             return task
@@ -51,7 +49,7 @@ def test_a_cancelled_task_leaves_no_version_and_no_images(taught, served_store):
 @pytest.mark.slow
 def test_a_rollback_does_not_wait_for_learning_and_wins_over_it(taught):
     taught.learn(as_tar(digits("2", 1)))
-    task = start_long_task(taught)
+    task = start_long_task(taught, images=15)  # Enough to train a prompt.
     while taught.task(task.id).stage is None:
         time.sleep(0.05)
     assert taught.rollback() == 1
