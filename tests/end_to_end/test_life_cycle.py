@@ -126,7 +126,8 @@ def test_a_restart_gets_its_port_at_once_and_systemd_s_stop_is_clean(tmp_path):
     (folder / "timm.py").write_text(
         "raise SystemExit('imported from where the server was started')"
     )
-    options = ("serve", *QUICK, "--store", tmp_path / "store")
+    # At full size, so that the last task is still running when the server has stopped.
+    options = ("serve", "--backbone", TINY, "--store", tmp_path / "store")
     in_folder = ("env", f"--chdir={folder}", "PYTHONSAFEPATH=1")  # As the `coen` script runs.
     with launch("coen_serving", *options, under=in_folder) as server, Client(server.url) as client:
         client.learn(as_tar(digits("01", 3)))
