@@ -3,7 +3,7 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from coen.embeddings.bank import number_labels
 from coen.embeddings.vectors import class_means, l2_normalize
 from coen.errors import InvalidInputError
 from coen.inference import Features, Routing
-from coen.published import head
+from coen.published import discriminant, head
 from coen.published.state import Parameters, State
 from coen.published.views import training_views
 from coen.recipe import NO_NEW_IMAGES, FitResult, RecipeSettings
@@ -37,11 +37,21 @@ HEAD = ("weight", "bias")
 class LoopSettings(RecipeSettings):
     epochs: NonNegativeInt = 5
     batch_size: PositiveInt = 24
+    min_batch_size: PositiveInt = 8
+    """A task with fewer steps than the papers' gets smaller batches, down to this."""
     rate: PositiveFloat = 0.0028
     max_boost: float = Field(default=10, ge=1)
-    """The prompts of a task with fewer steps than the papers' train up to this much faster."""
+    """If its steps are still too few, its prompts train up to this much faster."""
+    refit_head: bool = False
+    """Whether the trained head gives way to linear discriminant analysis of all tasks so far."""
     key_pull: NonNegativeFloat = 1
     """λ in: loss = cross-entropy - λ Σ cos(query, chosen keys), for a recipe that trains keys."""
+
+    def schedule(self, images: int) -> tuple[int, float]:
+        """Returns a task's batch size, and how many times `rate` its prompts train at."""
+        size = min(max(self.epochs * images // PAPER_STEPS, self.min_batch_size), self.batch_size)
+        steps = self.epochs * math.ceil(images / size)
+        return size, min(max(PAPER_STEPS / steps, 1), self.max_boost)
 
 
 @dataclass(frozen=True)
@@ -51,11 +61,30 @@ class EncodedTask:
     task: TaskLoader
     queries: Tensor
     """Of `task.learnt`."""
+    labels: list[str]
+    targets: Tensor
+    """Each image's place in `labels`."""
     generator: torch.Generator
 
     def uniform(self, *shape: int) -> Tensor:
-        """Samples U(−1, 1), as prompts start."""
+        """Samples U(−1, 1), as prompts and trained keys start."""
         return 2 * torch.rand(shape, generator=self.generator) - 1
+
+    @torch.no_grad()
+    def read_again(
+        self,
+        features: Callable[[Sequence[Pixels], Tensor], Tensor],
+        stage: str,
+        most: int | None = None,
+    ) -> Tensor:
+        """Returns `features` of the first images' pixels and queries, without augmentation."""
+        task, parts = self.task, []
+        files = ((row, task.read(example)) for row, example in enumerate(task.learnt[:most]))
+        for batch in task.backbone.decode_batches(files):
+            queries = self.queries[batch.items].to(task.backbone.device)
+            parts.append(features(batch.pixels, queries).cpu())
+            task.progress.advance(stage, batch.attempted)
+        return torch.cat(parts)
 
 
 class Method(ABC):
@@ -102,8 +131,9 @@ class Method(ABC):
         outcome = Outcome(transfer=NO_NEW_IMAGES)
         if queries:
             seed = self.settings.seed + len(state.examples)
-            encoded = EncodedTask(task, torch.cat(queries), torch.Generator().manual_seed(seed))
-            taught, _ = number_labels(task.learnt)
+            taught, targets = number_labels(task.learnt)
+            generator = torch.Generator().manual_seed(seed)
+            encoded = EncodedTask(task, torch.cat(queries), taught, targets, generator)
             if len(taught) < 2 and epochs:
                 raise InvalidInputError(
                     "This recipe learns by telling a task's labels apart, so a task needs new "
@@ -123,43 +153,43 @@ class Method(ABC):
         self, parameters: Parameters, encoded: EncodedTask, rows: Tensor, known: int, seed: int
     ) -> Parameters:
         """`rows` are the head's rows for the task's labels. Those from `known` on are new."""
-        _, targets = number_labels(encoded.task.learnt)
-        features, is_new = self._plain_features(parameters, encoded), rows >= known
+        targets, features = encoded.targets, self._plain_features(parameters, encoded)
         if not known:
             parameters["scale"] = head.scale_for(features)
-        head.start(parameters, rows[is_new], class_means(features, targets)[is_new])
-        trained = self._train(parameters, encoded.task, rows, random.Random(seed))
-        head.recentre(trained, rows, class_means(self._plain_features(trained, encoded), targets))
+        # A refit needs the sums of every earlier task, and leaves no trained rows to go on from.
+        refits = self.settings.refit_head and (not known or "sums" in parameters)
+        starting = (rows >= known) | refits
+        head.start(parameters, rows[starting], class_means(features, targets)[starting])
+        trained = self._train(parameters, encoded, rows, random.Random(seed))
+        features = self._plain_features(trained, encoded)
+        if refits:
+            return trained | discriminant.refit(trained, rows, features, targets)
+        head.recentre(trained, rows, class_means(features, targets))
         return trained
 
-    @torch.no_grad()
     def _plain_features(self, parameters: Parameters, encoded: EncodedTask) -> Tensor:
-        """Returns the head's input for the task's images, without augmentation."""
-        task, device, parts = encoded.task, self.backbone.device, []
-        parameters = {name: x.to(device) for name, x in parameters.items()}
-        files = ((row, task.read(example)) for row, example in enumerate(task.learnt))
-        for batch in task.backbone.decode_batches(files):
-            queries = encoded.queries[batch.items].to(device)
-            parts.append(self.features(parameters, batch.pixels, queries, training=True)[0].cpu())
-            task.progress.advance("training", batch.attempted)
-        return torch.cat(parts)
+        """Returns the head's input for the task's images."""
+        own = {name: x.to(self.backbone.device) for name, x in parameters.items()}
+        return encoded.read_again(
+            lambda pixels, queries: self.features(own, pixels, queries, training=True)[0],
+            "training",
+        )
 
     @torch.enable_grad()
     def _train(
-        self, start: Parameters, task: TaskLoader, rows: Tensor, rng: random.Random
+        self, start: Parameters, encoded: EncodedTask, rows: Tensor, rng: random.Random
     ) -> Parameters:
-        settings, device = self.settings, self.backbone.device
+        settings, task, device = self.settings, encoded.task, self.backbone.device
         parameters = {name: x.to(device, copy=True).requires_grad_() for name, x in start.items()}
-        steps = settings.epochs * math.ceil(len(task.learnt) / settings.batch_size)
-        boost = min(max(PAPER_STEPS / steps, 1), settings.max_boost)
+        batch_size, boost = settings.schedule(len(task.learnt))
         groups = [
             {"params": [x], "lr": settings.rate * (1 if name in HEAD else boost)}
             for name, x in parameters.items()
         ]
         # A new Adam leaves whatever gets no gradient, such as an earlier entry, as it is.
         optimiser, unmasked = torch.optim.Adam(groups, fused=True), rows.to(device)
-        place = {label: number for number, label in enumerate(number_labels(task.learnt)[0])}
-        for views in training_views(task, settings.epochs, settings.batch_size, rng):
+        place = {label: number for number, label in enumerate(encoded.labels)}
+        for views in training_views(task, settings.epochs, batch_size, rng):
             pixels = [view.pixels for view in views]
             targets = torch.tensor([place[view.label] for view in views], device=device)
             queries = torch.empty(len(pixels), 0, device=device)

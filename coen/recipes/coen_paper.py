@@ -35,8 +35,7 @@ class CoenPaper(dualprompt.DualPrompt):
 
     def next_prompt(self, parameters: Parameters, encoded: EncodedTask) -> tuple[Tensor, Outcome]:
         keys, prompts = parameters["keys"], parameters["prompts"]
-        _, targets = number_labels(encoded.task.learnt)
-        w = equations.relevance(keys, class_means(encoded.queries, targets))
+        w = equations.relevance(keys, class_means(encoded.queries, encoded.targets))
         matched = int(w.argmax())
         result = self._check(parameters, matched, encoded)
         if result.passed is not False:
@@ -59,11 +58,10 @@ class CoenPaper(dualprompt.DualPrompt):
         task.progress.expect(2 * len(sample))
 
         def losses(prompt: Tensor) -> Tensor:
-            shared, picked, parts = parameters["shared"].to(device), prompt[None].to(device), []
-            for batch in task.backbone.decode_batches((x, task.read(x)) for x in sample):
-                parts.append(self.prompted(shared, picked, batch.pixels).cpu())
-                task.progress.advance("checking ToP", batch.attempted)
-            features = torch.cat(parts)
+            shared, picked = parameters["shared"].to(device), prompt[None].to(device)
+            features = encoded.read_again(
+                lambda pixels, _: self.prompted(shared, picked, pixels), "checking ToP", len(sample)
+            )
             bank = EmbeddingBank.of(sample, torch.zeros_like(groups), features, features)
             fitted = replace(bank, groups=groups)[~held]
             head = fit_pool(PoolMoments.of(fitted, Progress()), fitted, {}).whole.pool.router

@@ -23,6 +23,8 @@ class Settings(LoopSettings):
     key_pull: NonNegativeFloat = 0.1
     max_boost: float = Field(default=1, ge=1)
     """Every task trains the same prompts, so a higher rate only forgets more."""
+    refit_head: bool = True
+    """The feature varies much with which prompts an image picks. The refit discounts that."""
 
 
 class L2P(Method):

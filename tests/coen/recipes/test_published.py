@@ -9,7 +9,8 @@ import torch.nn.functional as F
 
 from coen import Backbone, Edit, Model, equations
 from coen.errors import ConflictError, InvalidInputError
-from coen.published import head
+from coen.published import discriminant, head
+from coen.published.method import LoopSettings
 from coen.published.second_pass import second_pass
 from coen.published.state import State
 from coen.published.views import augmented
@@ -94,6 +95,52 @@ def test_the_head_starts_as_the_nearest_mean_and_recentring_keeps_a_tasks_own_an
     final = F.linear(x, parameters["weight"], parameters["bias"])
     assert final[:, rows].softmax(1) == pytest.approx(trained[:, rows].softmax(1), abs=1e-4)
     assert final[:, rows].mean(1) == pytest.approx(start[:, rows].mean(1), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("images", "batch_size", "boost"), [(5000, 24, 1), (1600, 8, 1), (400, 8, 4), (16, 8, 10)]
+)
+def test_a_short_task_gets_smaller_batches_and_then_a_higher_rate(images, batch_size, boost):
+    assert LoopSettings().schedule(images) == (batch_size, boost)
+
+
+def refitted(*tasks):
+    """Each task is its features, and each one's row of the head."""
+    parameters = {}
+    for features, labels in tasks:
+        rows, targets = labels.unique(return_inverse=True)
+        head.grow(parameters, max(len(parameters.get("bias", ())), int(rows.max()) + 1), 8)
+        parameters |= discriminant.refit(parameters, rows, features, targets)
+    return lambda x: F.linear(x, parameters["weight"], parameters["bias"])
+
+
+def test_the_refitted_head_discounts_what_varies_within_labels_however_tasks_divide_them():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(4).repeat(50)
+    x = torch.eye(8)[labels] + 0.1 * torch.randn(200, 8, generator=generator)
+    x[:, :2] += 2 * torch.randn(200, 1, generator=generator)
+    assert (torch.cdist(x, torch.eye(8)[:4]).argmin(1) == labels).float().mean() < 0.75
+
+    whole = refitted((x, labels))(x)
+    assert (whole.argmax(1) == labels).float().mean() > 0.85
+    by_label = refitted(*((x[own], labels[own]) for own in (labels < 2, labels >= 2)))(x)
+    torch.testing.assert_close(by_label, whole, atol=1e-3, rtol=0)
+    by_image = refitted((x[:100], labels[:100]), (x[100:], labels[100:]))(x)
+    torch.testing.assert_close(by_image.softmax(1), whole.softmax(1), atol=0.02, rtol=0)
+
+
+def test_the_refitted_head_takes_one_image_a_label():
+    x = torch.eye(8)[:3]
+    assert refitted((x, torch.arange(3)))(x).argmax(1).tolist() == [0, 1, 2]
+
+
+def test_a_model_that_began_without_the_refit_goes_on_with_its_trained_head(model, teach):
+    set_up(model, "l2p", epochs=1, refit_head=False)
+    teach(FIRST, recipe="l2p")
+    set_up(model, "l2p", refit_head=True)
+    teach(SECOND)
+    old, new = parameters_of(model, 1), parameters_of(model, 2)
+    assert torch.equal(new["weight"][:2], old["weight"])
 
 
 def test_pgp_moves_prompts_only_off_the_earlier_tasks_directions(model, teach):
